@@ -4,9 +4,6 @@ import contextlib
 import os
 from typing import Any
 
-from yoloprune import runner
-from yoloprune.display.observer import Observer
-from yoloprune.display.terminal import Terminal
 from yoloprune.recipe import Recipe
 from yoloprune.recipe_input import validate
 from yoloprune.results import Result
@@ -19,6 +16,12 @@ def compress(**recipe: Any) -> Result:
     """
     values = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in recipe.items()}
     checked = validate(Recipe, values)
+
+    # Only now, so that a refused recipe does not wait for them.
+    from yoloprune import runner
+    from yoloprune.display.observer import Observer
+    from yoloprune.display.terminal import Terminal
+
     with contextlib.ExitStack() as stack:
         observers: list[Observer] = [stack.enter_context(Terminal())]
         if checked.metrics_port:

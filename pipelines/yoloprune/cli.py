@@ -1,11 +1,13 @@
 """The command line. Each command imports what it needs, so that help and refusals are quick."""
 
 import argparse
+import contextlib
 import functools
+import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -53,7 +55,8 @@ def inspect(words: Sequence[str]) -> int:
 def on_cluster(name: str, words: Sequence[str]) -> int:
     chosen = options.parse(name, words)
 
-    from yoloprune.remote import commands
+    with _uncollected():
+        from yoloprune.remote import commands
 
     try:
         missed = getattr(commands, f"{name}_command")(chosen)
@@ -110,11 +113,24 @@ def _guarded(command: Callable[[Sequence[str]], int], words: Sequence[str], stop
         return _say(stopped, BROKE)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports. What they make lasts until the exit, yet searching it for garbage is much of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _compress(values: dict[str, Any]) -> int:
     from yoloprune.api import compress
-    from yoloprune.display.terminal import print_summary
 
     result = compress(**values)
+
+    from yoloprune.display.terminal import print_summary
+
     print_summary(result)
     return MET if result.met else MISSED
 

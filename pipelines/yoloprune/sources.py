@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from yoloprune import yamlfile
@@ -10,6 +11,9 @@ from yoloprune.errors import Refused
 from yoloprune.recipe import Recipe, is_yaml
 from yoloprune.results import Inputs
 from yoloprune.store import Location, at
+
+STOCK_CHECKPOINTS = ("yolo", "rtdetr", "sam_", "sam2", "mobile_sam", "FastSAM")
+"""How the names of all that Ultralytics publishes begin."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,17 @@ def find(name: str, kind: str) -> Location:
     location = at(name)
     if location.is_file() or location.is_dir():
         return location
-    if Path(name).name == name:
-        from yoloprune.yolo import stock  # Loads torch, which most refusals need not wait for.
+    if Path(name).name == name and _may_be_stock(name, kind):
+        from yoloprune.yolo import stock
 
         if found := getattr(stock, kind)(name):
             return at(found)
     raise Refused(f"The {kind} {location} does not exist.")
+
+
+def _may_be_stock(name: str, kind: str) -> bool:
+    """Asking Ultralytics loads torch, which the refusal of a mistyped best.pt or data.yaml should not wait for."""
+    if kind == "model":
+        return is_yaml(name) or name.startswith(STOCK_CHECKPOINTS)
+    package = find_spec("ultralytics")
+    return bool(package and package.origin and (Path(package.origin).parent / "cfg/datasets" / name).is_file())
