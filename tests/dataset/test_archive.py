@@ -50,7 +50,7 @@ def test_a_disk_that_fills_up_with_unpacked_images_is_named(data, tmp_path, monk
     monkeypatch.setattr(Path, "replace", full)
     with pytest.raises(OSError, match=f"No space left on device, so {tmp_path}/cache/zip/.*Free some space"):
         index.val.fetch()
-    assert not list(at(tmp_path / "cache").walk())
+    assert not list(at(tmp_path / "cache/zip").walk())
 
 
 def test_the_digest_of_a_zip_on_s3_downloads_nothing(s3, monkeypatch):

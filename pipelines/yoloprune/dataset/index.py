@@ -13,6 +13,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from yoloprune.dataset.copies import local_paths
 from yoloprune.dataset.description import MAX_CLASSES
 from yoloprune.dataset.images import image_shape
 from yoloprune.dataset.labels import Labels, Schema, Unusable, parse_labels
@@ -89,8 +90,7 @@ class Split:
 
     def fetch(self) -> list[str]:
         """The paths of its images on this machine, not to be written to."""
-        with closing(Reader(self.archive)) as reader:
-            return list(in_threads(reader.path, self.images, () if self.archive else self.images))
+        return local_paths(self.images, self.archive)
 
 
 @dataclass(frozen=True, eq=False)
