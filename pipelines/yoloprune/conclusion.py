@@ -1,6 +1,6 @@
 """A finished job: its verdict, and the files that end up at the top of its output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 
 from yoloprune.display.report import render
@@ -104,14 +104,17 @@ def models(result: Result, workspace: Workspace) -> dict[str, bytes]:
     return {MODEL_FILE: workspace.file(final, MODEL_FILE).read(), **exports}
 
 
-def publish(result: Result, workspace: Workspace, output: Location) -> Result:
-    """`result.json` goes first and comes back last, so it never describes another job's files."""
+def publish(result: Result, workspace: Workspace, output: Location, read: Mapping[str, bytes] | None = None) -> Result:
+    """`result.json` goes first and comes back last, so it never describes another job's files.
+
+    `read` is what `models` gave, if the caller has that already.
+    """
     standing = read_record(Result, output / RESULT_FILE)
     if standing and _identity(standing) == _identity(result) and all((output / n).is_file() for n in result.files):
         return standing
     samples = workspace.file(result.lineage[-1], SAMPLES_FILE)
     files = {
-        **models(result, workspace),
+        **(read or models(result, workspace)),
         REPORT_FILE: render(result, Samples.load(samples.read(), str(samples))).encode(),
         RESULT_FILE: result.dump(),
     }

@@ -49,8 +49,9 @@ def run(recipe: Recipe, observers: Sequence[Observer]) -> Result:
                 observer.finished(result, reused=stored is not None)
         concluded = conclusion.conclude(recipe, sources.inputs, list(done.values()), folder)
         tenure.confirm()
-        output.take(folder, recipe, key, conclusion.models(concluded, workspace))
-        return conclusion.publish(concluded, workspace, folder)
+        models = conclusion.models(concluded, workspace)
+        output.take(folder, recipe, key, models)
+        return conclusion.publish(concluded, workspace, folder, models)
 
 
 def _located(recipe: Recipe, sources: Sources) -> Recipe:

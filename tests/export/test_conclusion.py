@@ -69,6 +69,14 @@ def test_folders_are_published_and_a_lost_file_comes_back(tmp_path):
     assert Result.load((output / "result.json").read(), "result").exports[0].unverified == "It needs an NPU."
 
 
+def test_models_that_were_read_are_not_read_again(tmp_path):
+    result = concluded(records.exported())
+    workspace, output = Workspace(at(tmp_path / "work")), at(tmp_path / "out")
+    workspace.file(result.lineage[-1], "samples.json").write(records.samples().dump())
+    publish(result, workspace, output, {name: name.encode() for name in result.files[:-2]})
+    assert [(output / name).read() for name in ("model.pt", "model.onnx")] == [b"model.pt", b"model.onnx"]
+
+
 def test_only_jetson_leaves_a_command_for_the_device():
     commands = {name: concluded(records.exported(), target={"device": name}).on_device for name in PROFILES}
     assert "trtexec --onnx=model.onnx" in commands.pop("jetson")
