@@ -117,6 +117,15 @@ def test_a_kept_copy_costs_no_request(bucket, requests):
     assert requests == ["GetObject"]
 
 
+@pytest.mark.parametrize(("size", "at_hand"), [(0, True), (100, True), (backend.BLOCK_BYTES + 1, False)])
+def test_a_download_hands_over_its_content_whole_or_not_at_all(bucket, size, at_hand):
+    content = os.urandom(size)
+
+    copy = (bucket / "a.jpg").fetch_pinned(listed(bucket / "a.jpg", content))
+
+    assert (copy.path.read_bytes(), copy.content) == (content, content if at_hand else None)
+
+
 def test_each_version_has_a_copy_of_its_own(bucket):
     file = bucket / "a.txt"
     first = file.fetch_pinned(listed(file, b"first")).path

@@ -87,7 +87,7 @@ def _zip_digest(etag: str) -> str:
 
 def _from_zip(data: Location) -> Manifest:
     etag = _etag(data)
-    copy, version = data.fetch_pinned(etag)
+    copy, version, _ = data.fetch_pinned(etag)
     with closing(Archive(File(str(data), copy.stat().st_size, etag, version), str(copy))) as archive:
         try:
             manifest = _from_tree(data, ArchiveListing(archive))

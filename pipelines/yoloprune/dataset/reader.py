@@ -30,7 +30,9 @@ class Reader:
             if not (archive := self._open(self._archive)).holds(file):
                 raise _changed(file)
             return archive.read(file.uri, file.size), None
-        path, version = fetch(file)
+        path, version, content = fetch(file)
+        if content is not None:
+            return content, version
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs more than reading a label)
             return stream.read(), version
 
@@ -55,12 +57,14 @@ class Reader:
             return self._opened
 
 
-def fetch(file: File) -> tuple[str, str | None]:
-    """Its path on this machine, and its version id on S3."""
-    path, version = at(file.uri).fetch_pinned(file.etag, file.version) if file.on_s3 else (file.uri, None)
-    if _size(str(path)) != file.size:
+def fetch(file: File) -> tuple[str, str | None, bytes | None]:
+    """As the store's `Copy`, with the path as text."""
+    path, version, content = (
+        at(file.uri).fetch_pinned(file.etag, file.version) if file.on_s3 else (file.uri, None, None)
+    )
+    if (_size(str(path)) if content is None else len(content)) != file.size:
         raise _changed(file)
-    return str(path), version
+    return str(path), version, content
 
 
 def content_hash(path: str) -> str:

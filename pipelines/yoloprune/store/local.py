@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import shutil
 import uuid
@@ -20,8 +21,7 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
     """The file gets its name only once all of it is written."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with _create(partial) as file:
             yield file
         partial.replace(path)
     except BaseException as error:
@@ -31,6 +31,15 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
             advice = f"{error.strerror}, so {path} was not written. Free some space, and run the job again to resume."
             raise OSError(error.errno, advice) from None
         raise
+
+
+def _create(path: Path) -> BinaryIO:
+    """In few system calls: among many threads each hands the GIL over, which costs more than the call."""
+    try:
+        return io.BufferedWriter(io.FileIO(path, "w"))
+    except (FileNotFoundError, NotADirectoryError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("wb")
 
 
 @dataclass(frozen=True)

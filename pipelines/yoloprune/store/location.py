@@ -38,6 +38,8 @@ class Copy(NamedTuple):
     path: Path
     version: str | None = None
     """The version id, where the store keeps versions and named it on the way."""
+    content: bytes | None = None
+    """Of a small file that has just been downloaded, so that it need not be read back."""
 
 
 class Location(Protocol):

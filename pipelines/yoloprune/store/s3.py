@@ -27,6 +27,7 @@ from yoloprune.store.s3_errors import ConditionFailed, explained, is_transient
 T = TypeVar("T")
 
 PART_BYTES = 16 << 20
+BLOCK_BYTES = 1 << 20
 DOWNLOAD_ATTEMPTS = 3
 
 
@@ -120,15 +121,26 @@ class S3Location:
         path = self._copy(etag)
         if path.is_file():
             return Copy(path, version)
+
+        def keep(response: dict[str, Any]) -> Copy | None:
+            if _etag(response) != etag:
+                return None
+            with written_whole(path) as file:
+                file.write(first := response["Body"].read(BLOCK_BYTES))
+                shutil.copyfileobj(response["Body"], file, BLOCK_BYTES)
+            # An object from before versioning has the id `null`, which the next such write would take over.
+            named = None if response.get("VersionId") == "null" else response.get("VersionId")
+            return Copy(path, named, first if len(first) == response.get("ContentLength") else None)
+
         # The present object comes first, since only that needs no right to read versions.
         # Compatible stores may ignore IfMatch, or answer 412 for a missing key, so neither answer is taken on trust.
         with suppress(FileNotFoundError, ConditionFailed):
-            if (copy := self._download(self._keep, IfMatch=f'"{etag}"')).path == path:
+            if copy := self._download(keep, IfMatch=f'"{etag}"'):
                 return copy
         # A version may have expired, or never have been noted, while another has the same content.
         for candidate in chain([version] if version else [], self._versions_with(etag)):
             with suppress(FileNotFoundError, Refused):
-                if (copy := self._download(self._keep, VersionId=candidate)).path == path:
+                if copy := self._download(keep, VersionId=candidate):
                     return copy
         how = "overwritten" if self.is_file() else "deleted"
         raise Refused(
@@ -216,14 +228,7 @@ class S3Location:
         digest = hashlib.sha256(ascii((endpoint, self.bucket, self.key, etag)).encode()).hexdigest()
         # Ultralytics tells formats by their suffix.
         suffix = re.search(r"\.[A-Za-z0-9]{1,16}\Z", self.key)
-        return cache_dir() / "s3" / digest[:2] / (digest[2:] + (suffix[0] if suffix else ""))
-
-    def _keep(self, response: dict[str, Any]) -> Copy:
-        copy = self._copy(_etag(response))
-        with written_whole(copy) as file:
-            shutil.copyfileobj(response["Body"], file, 1 << 20)
-        # An object from before versioning has the id `null`, which the next such write would take over.
-        return Copy(copy, None if response.get("VersionId") == "null" else response.get("VersionId"))
+        return cache_dir() / f"s3/{digest[:2]}/{digest[2:]}{suffix[0] if suffix else ''}"
 
 
 def _may_pool() -> bool:

@@ -3,7 +3,9 @@
 import functools
 import os
 import threading
+from contextlib import suppress
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -78,11 +80,11 @@ _shared_session = functools.cache(_session)
 
 
 def _timestamp(text: Any) -> datetime:
-    """botocore's own parser takes about half the time of a listing."""
-    try:
-        return datetime.fromisoformat(text)
-    except (TypeError, ValueError):
-        return parse_timestamp(text)
+    """botocore's own parser takes about half the time of a listing, and a tenth of that of a small download."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(AttributeError, TypeError, ValueError):
+            return parse(text)
+    return parse_timestamp(text)
 
 
 def _connect(session: Any, config: Any, **settings: str | None) -> Any:
