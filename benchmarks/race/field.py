@@ -1,0 +1,89 @@
+"""Who takes part. Later contestants get their time from the results of earlier ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from benchmarks.race.record import Entry, Kind
+from benchmarks.race.track import Track
+from benchmarks.race.verdict import best, means
+
+PEER_EPOCHS = 30
+CONTROL_RATE = 5e-4
+MARGIN = 0.92  # Of a time limit, since an epoch's time varies.
+# Each takes as long as the default did.
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no-sparsify": {"sparsify.epochs": 0},
+    "no-scores": {"distill.scores": 0},
+    "no-boxes": {"distill.boxes": 0},
+    "no-features": {"distill.features": 0},
+}
+
+
+class Contestant(NamedTuple):
+    kind: Kind
+    keep: float
+    variant: str
+    seed: int
+    run: Callable[[str], dict[str, Any]]
+    """Takes the contestant's name."""
+
+    @property
+    def name(self) -> str:
+        parts = [
+            self.kind,
+            f"{100 * self.keep:g}" * (self.keep < 1),
+            self.variant,
+            f"seed{self.seed}" * bool(self.seed),
+        ]
+        return "-".join(filter(None, parts))
+
+
+def contestants(
+    track: Track, done: dict[str, Entry], goals: Sequence[float], rates: Sequence[float], seeds: Sequence[int]
+) -> Iterator[Contestant]:
+    """`done` must gain each contestant's entry before the next is asked for."""
+    yield Contestant("original", 1, "", 0, lambda _: track.unpruned(1))
+    for keep in goals:
+        yield Contestant("smaller_images", keep, "", 0, lambda _, keep=keep: track.unpruned(keep))
+        for seed in seeds:
+            yield from _peers(track, keep, rates, seed)
+        peer = best(means(done.values(), "peer", keep))
+        if peer:
+            settings = {"keep": 1, "lr0": CONTROL_RATE, "time": peer.seconds / 3600, "close_mosaic": 2}
+            yield Contestant("trained_on", keep, "", 0, partial(track.by_ultralytics, **settings))
+        for seed in seeds:
+            for variant, settings in _variants(done, keep, peer):
+                settings = {"target.keep_flops": keep, "seed": seed} | settings
+                yield Contestant("yoloprune", keep, variant, seed, partial(track.by_yoloprune, settings=settings))
+
+
+def _peers(track: Track, keep: float, rates: Sequence[float], seed: int) -> Iterator[Contestant]:
+    for distilled in (False, True):
+        for rate in rates:
+            settings = {"keep": keep, "epochs": PEER_EPOCHS, "lr0": rate, "seed": seed, "distill_model": distilled}
+            variant = f"lr{rate:g}" + "-distilled" * distilled
+            yield Contestant("peer", keep, variant, seed, partial(track.by_ultralytics, **settings))
+
+
+def _variants(done: dict[str, Entry], keep: float, peer: Entry | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield from ((preset, {"preset": preset}) for preset in ("oneshot", "default", "slimming"))
+    default = next((entry for entry in means(done.values(), "yoloprune", keep) if entry.variant == "default"), None)
+    if default is None:
+        return
+    if peer:
+        yield "quarter-time", epochs_for(MARGIN * peer.seconds / 4, default, ("sparsify", "distill"))
+        yield "peer-time", epochs_for(MARGIN * peer.seconds, default, ("sparsify", "distill"))
+    for variant, settings in ABLATIONS.items():
+        yield (
+            variant,
+            (epochs_for(default.seconds, default, ("distill",)) if "sparsify.epochs" in settings else {}) | settings,
+        )
+
+
+def epochs_for(seconds: float, default: Entry, stages: Sequence[str]) -> dict[str, int]:
+    """The default's epochs in these stages, scaled so that a job which trains in no others takes about this long."""
+    training = sum(default.stages[stage] for stage in default.epochs)
+    stages = [stage for stage in stages if stage in default.epochs]
+    scale = (seconds - (default.seconds - training)) / sum(default.stages[stage] for stage in stages)
+    return {f"{stage}.epochs": max(1, round(scale * default.epochs[stage])) for stage in stages}
