@@ -184,9 +184,10 @@ def _on_cluster(recipe: Recipe) -> Recipe:
 def _deliver(pod: Pod, pin: Pin, stages: list[StageResult], reused: bool, reporter: Reporter) -> None:
     reporter.start("publishing")
     concluded = conclusion.conclude(pod.recipe, pin.inputs, stages, pod.output)
+    models = conclusion.models(concluded, pod.workspace)
     # Another job may have taken the output over since prepare.
-    output.take(pod.output, pod.recipe, concluded.key, conclusion.models(concluded, pod.workspace))
-    result = conclusion.publish(concluded, pod.workspace, pod.output)
+    output.take(pod.output, pod.recipe, concluded.key, models)
+    result = conclusion.publish(concluded, pod.workspace, pod.output, models)
     print_summary(result)
     delivery = Delivery(result=result, reused=reused)
     if candidacy := pod.assignment.candidacy:
