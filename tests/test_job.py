@@ -51,12 +51,13 @@ def test_a_job_halves_the_flops_keeps_the_accuracy_and_writes_its_four_files(fin
     assert finished.after.cost.file_bytes == (output / "model.pt").stat().st_size
     assert widths(output / "model.pt") == widths(stage_file(finished, "prune")) != widths(stage_file(finished, "train"))
     assert all(width.after % 16 == 0 for width in stage(finished, "prune").widths if width.after != width.before)
-    assert not list(output.rglob("try-*.pt"))
+    assert not list(output.rglob("checkpoints/*"))
 
 
 def test_sparse_training_makes_the_cut_free(finished):
     sparse = stage(finished, "sparsify")
-    assert sparse.sparsity.overall > 0.3 and sparse.gammas.before[0] == 0 < sparse.gammas.after[0]
+    assert 0.73 <= sparse.cost.flops / finished.before.cost.flops <= 0.75, "it trains only what the first cut left"
+    assert sparse.sparsity.overall > 0.1 and sparse.gammas.before[0] == 0 < sparse.gammas.after[0]
     assert set(sparse.history[-1].sparsity.sections) == {"backbone", "neck", "head"}
     assert stage(finished, "prune").accuracy.map == pytest.approx(sparse.accuracy.map, abs=1e-3)
 

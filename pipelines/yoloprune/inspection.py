@@ -8,7 +8,7 @@ from rich.text import Text
 
 from yoloprune.compute import Compute
 from yoloprune.pruning import gammas
-from yoloprune.pruning.allocation import allowed_widths, deepest_cut
+from yoloprune.pruning.allocation import allowed_widths, deepest_cut, finest
 from yoloprune.pruning.cost import CostModel, count_flops, count_params, flops_by_layer
 from yoloprune.pruning.groups import find_families
 from yoloprune.recipe import GOALS, Inspection, Recipe, Target
@@ -29,7 +29,7 @@ def print_inspection(settings: Inspection) -> None:
     removable: dict[str, int] = defaultdict(int)
     locks: dict[str, str] = {}
     for family in families:
-        spare = family.size - min(filter(None, allowed_widths(family, settings.prune)))
+        spare = family.size - min(filter(None, allowed_widths(family, finest(settings.prune))))
         for slot in (slot for group in family.groups for slot in group.outputs):
             removable[slot.layer] += spare
             locks[slot.layer] = family.lock or ("" if removable[slot.layer] else "at its smallest width")
@@ -54,7 +54,7 @@ def print_inspection(settings: Inspection) -> None:
     console = Console(markup=False, highlight=False, soft_wrap=True)
     console.width = max(console.width, 160)
     console.print(table)
-    deepest = cost(deepest_cut(families, settings.prune)) / cost.full
+    deepest = cost(deepest_cut(families, finest(settings.prune))) / cost.full
     by_section = ", ".join(f"{section} {share:.1%}" for section, share in sparsity.sections.items())
     console.print(
         f"\n{len(model.names)} classes, {count_params(model):,} parameters, "

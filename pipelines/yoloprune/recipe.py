@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 Section = Literal["backbone", "neck", "head"]
 Criterion = Literal["fisher", "gamma", "l1", "l2", "taylor", "lamp"]
-Optimizer = Literal["adamw", "sgd"]
+Optimizer = Literal["muon", "adamw", "sgd"]
 Format = Literal["onnx", "openvino", "ncnn", "tensorrt", "rknn"]
 Profile = Literal["cpu", "gpu", "jetson", "rk3588", "mobile"]
 SECTIONS: tuple[Section, ...] = ("backbone", "neck", "head")
@@ -109,7 +109,7 @@ class Train(Settings):
     epochs: int = Field(0, ge=0)
     """0 skips the stage. Needed for a model YAML, and for a dataset whose classes differ from the model's."""
     optimizer: Optimizer = "adamw"
-    """`adamw`, or `sgd` with Nesterov momentum."""
+    """`adamw`, `muon` for the kernels with AdamW for the rest, or `sgd` with Nesterov momentum."""
     lr: float = Field(2e-3, gt=0)
     """Peak learning rate of the cosine schedule."""
 
@@ -119,12 +119,14 @@ class Sparsify(Settings):
 
     epochs: int | None = Field(None, ge=0)
     """0 skips the stage. Unset: 3, or up to 30 on a small dataset, to make 360 steps."""
-    optimizer: Optimizer = "adamw"
-    """`adamw`, or `sgd` with Nesterov momentum."""
-    lr: float = Field(5e-4, gt=0)
-    """Peak learning rate of the cosine schedule."""
+    optimizer: Optimizer = "muon"
+    """`muon` for the kernels with AdamW for the rest, `adamw`, or `sgd` with Nesterov momentum."""
+    lr: float | None = Field(None, gt=0)
+    """Peak learning rate of the cosine schedule. Unset: it rises with the accuracy that the model has lost."""
     strength: float | None = Field(None, gt=0)
     """One L1 coefficient for all gammas; not with `prune.mode=soft`. Unset: each gets what the goal calls for."""
+    headroom: float = Field(1.5, gt=1)
+    """The model is first cut and refitted to this many times the goal. Needs `prune.repair=refit` and no `strength`."""
     warmup: Annotated[Share, Field(le=0.5)] = 0.05
     """Share of the steps, at the start, for which the penalty is a tenth as strong. A soft mask has none."""
     teacher: bool = True
@@ -151,9 +153,9 @@ class Prune(Settings):
     """`hard` settles at the start of sparsify which channels go. `soft` only masks them, so they can come back."""
     bottlenecks: bool = True
     """Remove a whole bottleneck where that costs less than narrowing. A section with a lowered `max_cut` keeps them."""
-    step: int = Field(16, ge=1)
-    """Every width that changes becomes a multiple of this."""
-    min_width: int = Field(16, ge=1)
+    step: int | None = Field(None, ge=1)
+    """Every width that changes becomes a multiple of this. Unset: 16, or 8 for a goal near the deepest cut at 16."""
+    min_width: int = Field(8, ge=1)
     """No layer is cut below this many channels."""
     max_cut: Limits = Limits()
     """The largest share of a layer's channels that may be cut, by section."""
@@ -167,11 +169,11 @@ class Distill(Settings):
     """Fine-tuning the pruned model, with the original as a frozen teacher."""
 
     epochs: int | None = Field(None, ge=0)
-    """0 skips the stage. Unset: 10, or up to 100 on a small dataset, to make 860 steps."""
-    optimizer: Optimizer = "adamw"
-    """`adamw`, or `sgd` with Nesterov momentum."""
-    lr: float = Field(5e-4, gt=0)
-    """Peak learning rate of the cosine schedule."""
+    """0 skips the stage. Unset, for each halving of the FLOPs: 10, or up to 100 on small data to make 860 steps."""
+    optimizer: Optimizer = "muon"
+    """`muon` for the kernels with AdamW for the rest, `adamw`, or `sgd` with Nesterov momentum."""
+    lr: float | None = Field(None, gt=0)
+    """Peak learning rate of the cosine schedule. Unset: it rises with the accuracy that the model has lost."""
     freeze_epochs: int = Field(0, ge=0)
     """The backbone's weights stay fixed for this many epochs at the start."""
     scores: float = Field(1.0, ge=0)

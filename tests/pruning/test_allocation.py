@@ -144,3 +144,12 @@ def test_protected_layers_and_all_that_is_tied_to_them_stay_whole():
 def test_a_protected_name_that_matches_nothing_is_refused():
     with pytest.raises(Refused, match=r"'model\.99' matches no layer"):
         planned("yolov8n.yaml", ("model.99",))
+
+
+@pytest.mark.parametrize(("keep", "step", "fine"), [(0.5, None, False), (0.1, None, True), (0.1, 16, False)])
+def test_widths_go_in_finer_steps_only_near_the_deepest_cut_and_with_no_step_given(keep, step, fine):
+    model = untrained("yolo11n.yaml")
+    families = find_families(model)
+    removed = Share.of(model, Goal("keep_flops", keep), 192).search(model, random_options(families, Prune(step=step)))
+    left = {int(family.size - count) % 16 for family, count in zip(families, removed, strict=True) if count}
+    assert left == ({0, 8} if fine else {0})

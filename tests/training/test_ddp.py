@@ -17,7 +17,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranks(tiny_job, folder):
     two_workers.stopped_midway(tiny_job, folder / "long", ALONE)
-    pieces = ["plain", "tight", "one_bad_batch", "diverging", "long", "stopped_midway"]
+    pieces = ["plain", "with_muon", "tight", "one_bad_batch", "diverging", "long", "stopped_midway"]
     return two_workers.on_two_workers(tiny_job, folder, "cpu", pieces)
 
 
@@ -34,6 +34,12 @@ def test_two_workers_take_the_same_steps_and_measure_the_same_as_one(ranks, tiny
     assert (alone["weights"]["model.4.conv.weight"] - alone["start"]["model.4.conv.weight"]).abs().max() > 2e-4
     torch.testing.assert_close(first["scores"], alone["scores"], atol=0, rtol=0.02)
     assert first["accuracy"] == second["accuracy"] == pytest.approx(alone["accuracy"], abs=1e-4)
+
+
+def test_muon_keeps_the_workers_weights_identical(ranks):
+    first, second = (found["with_muon"]["weights"] for found in ranks)
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    assert not torch.equal(first["model.4.conv.weight"], ranks[0]["plain"]["start"]["model.4.conv.weight"])
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def overflowing_statistics(lesson):
     return lesson.stem.bn.register_forward_hook(overflow)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd"])
 @pytest.mark.parametrize("fault", [nan_features, nan_gradient, overflowing_statistics])
 def test_a_bad_batch_leaves_no_trace_in_weights_average_statistics_or_optimizer(lesson, fault, optimizer):
     clean, spoiled = lesson(optimizer=optimizer), lesson(optimizer=optimizer)
@@ -53,7 +53,9 @@ def test_skipped_batches_are_counted_and_left_out_of_the_losses(lesson):
 
 
 def test_overflows_while_float16_finds_its_loss_scale_are_no_fault(lesson):
-    scaled = lesson(compute=Compute(torch.device("cpu"), torch.float16), epochs=1, steps_per_epoch=16, batch=2)
+    scaled = lesson(
+        compute=Compute(torch.device("cpu"), torch.float16), optimizer="muon", epochs=1, steps_per_epoch=16, batch=2
+    )
     result = scaled.run()
     assert scaled.learner.scaler.get_scale() < torch.GradScaler("cpu").get_scale() and scaled.reporter.warnings == []
     assert not torch.equal(result.model.model[4].conv.weight, scaled.teacher.model[4].conv.weight)
@@ -74,7 +76,7 @@ def test_a_run_that_diverges_goes_back_with_a_lower_rate_which_a_resume_keeps(le
     result = whole.run()
     said = ["Training diverged in epoch 3, so it went back to the start of epoch 2 with 1/4 of the learning rate."]
     assert whole.reporter.warnings == said and len(result.history) == 4 and whole.learner.sound()
-    assert whole.learner.optimizer.param_groups[0]["lr"] == whole.learner.schedule.rate(7) / 4
+    assert whole.learner.optimizers[0].param_groups[0]["lr"] == whole.learner.schedule.rate(7) / 4
 
     with pytest.raises(KeyboardInterrupt):
         unstable("broken").stop_at(7).run()

@@ -22,7 +22,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(lesson, store_ro
     assert len(list(store_root.walk())) == 2 and checkpoints.latest(store_root).position.epoch == 3
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd"])
 def test_a_long_epoch_is_resumed_from_its_middle_with_the_same_weights(lesson, monkeypatch, optimizer):
     def long(folder):
         made = lesson(folder, epochs=2, steps_per_epoch=24, batch=2, optimizer=optimizer, frozen_epochs=1)

@@ -9,7 +9,7 @@ from yoloprune.pruning.groups import find_families, prunable
 from yoloprune.training import learner as learning
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Soft, Steered, Uniform
-from yoloprune.training.schedule import MOMENTUM, Schedule, default_epochs
+from yoloprune.training.schedule import MOMENTUM, Schedule, default_epochs, default_rate
 from yoloprune.yolo.anatomy import layers
 
 
@@ -96,3 +96,9 @@ def test_gamma_moves_by_the_same_step_whatever_the_precision_or_clipping(bench, 
 @pytest.mark.parametrize(("steps_per_epoch", "epochs"), [(6250, 4), (100, 4), (31, 13), (2, 40)])
 def test_small_datasets_get_more_epochs(steps_per_epoch, epochs):
     assert default_epochs(4, 400, steps_per_epoch) == epochs
+
+
+def test_the_default_rate_rises_with_the_share_of_accuracy_that_is_lost():
+    rates = [default_rate("muon", score, 0.5) for score in (0.6, 0.5, 0.45, 0.25, 0)]
+    assert 0 < rates[0] == rates[1] < rates[2] < rates[3] < rates[4] == default_rate("muon", 0, 0)
+    assert default_rate("muon", 0.09, 0.1) == rates[2]

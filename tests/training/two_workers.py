@@ -43,6 +43,10 @@ def plain(job, folder, compute, **changes):
     return found | outcome(made)
 
 
+def with_muon(job, folder, compute):
+    return outcome(lesson(job, folder, compute, optimizer="muon"))
+
+
 def large_batch(job, folder, compute):
     return plain(job, folder, compute, batch=16)
 

@@ -214,8 +214,9 @@ spec:
                     minimum: 0
                     type: integer
                   optimizer:
-                    description: '`adamw`, or `sgd` with Nesterov momentum.'
+                    description: '`adamw`, `muon` for the kernels with AdamW for the rest, or `sgd` with Nesterov momentum.'
                     enum:
+                    - muon
                     - adamw
                     - sgd
                     type: string
@@ -233,14 +234,16 @@ spec:
                     type: integer
                     description: '0 skips the stage. Unset: 3, or up to 30 on a small dataset, to make 360 steps.'
                   optimizer:
-                    description: '`adamw`, or `sgd` with Nesterov momentum.'
+                    description: '`muon` for the kernels with AdamW for the rest, `adamw`, or `sgd` with Nesterov momentum.'
                     enum:
+                    - muon
                     - adamw
                     - sgd
                     type: string
                   lr:
-                    description: Peak learning rate of the cosine schedule.
                     type: number
+                    description: 'Peak learning rate of the cosine schedule. Unset: it rises with the accuracy that the model
+                      has lost.'
                     minimum: 0
                     exclusiveMinimum: true
                   strength:
@@ -248,6 +251,12 @@ spec:
                     description: 'One L1 coefficient for all gammas; not with `prune.mode=soft`. Unset: each gets what the
                       goal calls for.'
                     minimum: 0
+                    exclusiveMinimum: true
+                  headroom:
+                    description: The model is first cut and refitted to this many times the goal. Needs `prune.repair=refit`
+                      and no `strength`.
+                    type: number
+                    minimum: 1
                     exclusiveMinimum: true
                   warmup:
                     description: Share of the steps, at the start, for which the penalty is a tenth as strong. A soft mask
@@ -284,9 +293,10 @@ spec:
                       `max_cut` keeps them.
                     type: boolean
                   step:
-                    description: Every width that changes becomes a multiple of this.
                     minimum: 1
                     type: integer
+                    description: 'Every width that changes becomes a multiple of this. Unset: 16, or 8 for a goal near the
+                      deepest cut at 16.'
                   min_width:
                     description: No layer is cut below this many channels.
                     minimum: 1
@@ -333,16 +343,19 @@ spec:
                   epochs:
                     minimum: 0
                     type: integer
-                    description: '0 skips the stage. Unset: 10, or up to 100 on a small dataset, to make 860 steps.'
+                    description: '0 skips the stage. Unset, for each halving of the FLOPs: 10, or up to 100 on small data
+                      to make 860 steps.'
                   optimizer:
-                    description: '`adamw`, or `sgd` with Nesterov momentum.'
+                    description: '`muon` for the kernels with AdamW for the rest, `adamw`, or `sgd` with Nesterov momentum.'
                     enum:
+                    - muon
                     - adamw
                     - sgd
                     type: string
                   lr:
-                    description: Peak learning rate of the cosine schedule.
                     type: number
+                    description: 'Peak learning rate of the cosine schedule. Unset: it rises with the accuracy that the model
+                      has lost.'
                     minimum: 0
                     exclusiveMinimum: true
                   freeze_epochs:

@@ -13,6 +13,7 @@ from yoloprune.pruning.cost import CostModel
 from yoloprune.pruning.groups import Choice, Family, Group
 from yoloprune.recipe import Limits, Prune
 
+USUAL_STEP, FINE_STEP = 16, 8  # The same FLOPs run faster in the usual steps, which fill a vector register.
 OVERSHOOT = 0.005  # Of the model's cost. A step that lands further under the limit is taken only if all do.
 REMOVAL = 2  # Multiplies the loss of a bottleneck's last channels, for which repair has no layer left to make up in.
 
@@ -84,11 +85,17 @@ def allowed_widths(family: Family, settings: Prune) -> list[int]:
     """From the present width downwards. A width of 0 removes a bottleneck."""
     if family.lock:
         return [family.size]
-    step, limit = math.lcm(settings.step, *(g.heads for g in family.groups)), getattr(settings.max_cut, family.section)
+    step = math.lcm(settings.step or USUAL_STEP, *(group.heads for group in family.groups))
+    limit = getattr(settings.max_cut, family.section)
     floor = max(settings.min_width, family.whole * (1 - limit) - 1e-9)
     narrower = [width for width in range((family.size - 1) // step * step, 0, -step) if width >= floor]
     optional = family.bottleneck and settings.bottlenecks and limit >= getattr(Limits(), family.section)
     return [family.size, *narrower] + [0] * bool(optional)
+
+
+def finest(settings: Prune) -> Prune:
+    """With the smallest step that these settings can come to."""
+    return settings.model_copy(update={"step": settings.step or FINE_STEP})
 
 
 def deepest_cut(families: Sequence[Family], settings: Prune) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from yoloprune.errors import Refused
-from yoloprune.pruning.allocation import Options, allowed_widths, deepest_cut
+from yoloprune.pruning.allocation import Options, allowed_widths, deepest_cut, finest
 from yoloprune.pruning.cost import FLOPS, PARAMS, TRAFFIC, CostModel, Prices, count_flops, count_params
 from yoloprune.pruning.cut import narrowed
 from yoloprune.recipe import Goal
@@ -19,6 +19,7 @@ ADVICE = "Ease the target, or loosen prune.step, prune.min_width, prune.max_cut 
 # Of the speed-up asked for. Timing is noisy, so the search aims above it, and stops anywhere between the outer two.
 LEAST, AIMED, MOST = 1.035, 1.06, 1.085
 SLACK = 0.02  # A cut that was found before may be this much further out, so that noise alone does not undo it.
+ROOM = 2  # A goal under this many times the deepest cut leaves most layers one step wide, so the steps get finer.
 TRIES = 7
 TRUST_IN_FLOPS = 0.05  # How hard the fit of latency is pulled towards FLOPs alone.
 
@@ -43,7 +44,7 @@ class Share:
         return cls(goal, imgsz, count_params(original) if goal.key == "keep_params" else count_flops(original, imgsz))
 
     def check_reachable(self, model: Model, options: Options) -> None:
-        deepest = self._cost(model, options)(deepest_cut(options.families, options.settings)) / self.original
+        deepest = self._cost(model, options)(deepest_cut(options.families, finest(options.settings))) / self.original
         if deepest > self.goal.value:
             raise Refused(
                 f"target.{self.goal.key}={self.goal.value:g} is out of reach: "
@@ -57,7 +58,10 @@ class Share:
         return removed if (removed <= dead).all() else None
 
     def search(self, model: Model, options: Options) -> np.ndarray:
-        return options.allocate(self._cost(model, options), self.goal.value * self.original)
+        cost, limit = self._cost(model, options), self.goal.value * self.original
+        if limit < ROOM * cost(deepest_cut(options.families, options.settings)):
+            options = replace(options, settings=finest(options.settings))
+        return options.allocate(cost, limit)
 
     def _cost(self, model: Model, options: Options) -> CostModel:
         return CostModel(model, options.families, self.imgsz, PARAMS if self.goal.key == "keep_params" else FLOPS)

@@ -17,7 +17,7 @@ from yoloprune.yolo.anatomy import Layer, Model, layers, positions
 ROWS_PER_UNKNOWN = 12
 MIN_ROWS = 8192
 RIDGE = 0.1
-BACKGROUND = 0.2  # The weight of a position that the loss ignores; the mean weight is 1.
+BACKGROUND = 0.1  # The weight of a position that the loss ignores; the mean weight is 1.
 LARGEST_TENSOR = 300_000_000  # Values. All images pass through a layer at once, so this bounds the memory.
 CHUNK = 4096
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from yoloprune.compute import Batch, Compute
 from yoloprune.pruning import importance
-from yoloprune.pruning.allocation import Options, Ranking, allowed_widths
+from yoloprune.pruning.allocation import Options, Ranking, allowed_widths, finest
 from yoloprune.pruning.goals import Aim
 from yoloprune.pruning.groups import Choice, Family, Group, prunable
 from yoloprune.recipe import Criterion, Prune
@@ -59,11 +59,12 @@ def choose(
 
 def _dead_cut(by_gamma: Options) -> np.ndarray:
     """The deepest cut that takes only dead channels."""
+    settings = finest(by_gamma.settings)
 
     def count(family: Family) -> int:
         if family.lock:
             return 0
         dead = min(int((by_gamma.rankings[g].loss < DEAD_GAMMA).sum(1).min()) * g.heads for g in family.groups)
-        return max(cut for width in allowed_widths(family, by_gamma.settings) if (cut := family.size - width) <= dead)
+        return max(cut for width in allowed_widths(family, settings) if (cut := family.size - width) <= dead)
 
     return np.array([count(family) for family in by_gamma.families], float)

@@ -1,18 +1,28 @@
 """distill: fine-tune the pruned model, with the original as a frozen teacher."""
 
+import math
 from dataclasses import replace
 
+from yoloprune.results import map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
 from yoloprune.training.objective import Objective
 
-USUAL_EPOCHS, LEAST_STEPS = 10, 860
+USUAL_EPOCHS, LEAST_STEPS = 10, 860  # For each halving of the FLOPs.
 
 
 def run(context: Context) -> Product:
     settings = context.recipe.distill
-    schedule = fitting.schedule_for(context, settings, USUAL_EPOCHS, LEAST_STEPS)
+    length = (round(usual * _halvings(context)) for usual in (USUAL_EPOCHS, LEAST_STEPS))
+    schedule = fitting.schedule_for(context, settings, map_of(context.previous), *length)
     schedule = replace(schedule, frozen_epochs=settings.freeze_epochs)
     teacher = context.model(context.baseline) if settings.scores or settings.boxes or settings.features else None
     objective = Objective(context.model(context.previous), context.compute, teacher, settings)
     return fitting.product(context, fitting.fit(context, objective, schedule, fitting.best_so_far(context)))
+
+
+def _halvings(context: Context) -> float:
+    """At least one. In a search they count from the round before."""
+    before = [result for result in context.earlier if result.stage in ("prepare", "train", "distill")][-1].cost
+    assert before is not None and context.previous.cost is not None
+    return max(1, math.log2(before.flops / context.previous.cost.flops))

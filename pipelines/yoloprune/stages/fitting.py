@@ -13,7 +13,7 @@ from yoloprune.training.learner import Learner
 from yoloprune.training.loop import Course, Trained, train
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Penalty
-from yoloprune.training.schedule import Schedule, default_epochs
+from yoloprune.training.schedule import Schedule, default_epochs, default_rate
 from yoloprune.workspace import MODEL_FILE
 from yoloprune.yolo.anatomy import Model
 from yoloprune.yolo.validation import predictor, validate
@@ -22,13 +22,15 @@ ADAPTER_IMAGES = 64
 
 
 def schedule_for(
-    context: Context, settings: Train | Sparsify | Distill, usual: int = 0, least_steps: int = 0
+    context: Context, settings: Train | Sparsify | Distill, score: float = 0, usual: int = 0, least_steps: int = 0
 ) -> Schedule:
+    """`score` is that of the model which training starts from."""
     setup = context.bench.setup
     check_shareable(setup.batch, context.compute.world)
     steps = setup.train_images // setup.batch
     epochs = settings.epochs or default_epochs(usual, least_steps, steps)
-    return Schedule(epochs, steps, setup.batch, settings.optimizer, settings.lr, context.recipe.seed)
+    lr = settings.lr or default_rate(settings.optimizer, score, map_of(context.baseline))
+    return Schedule(epochs, steps, setup.batch, settings.optimizer, lr, context.recipe.seed)
 
 
 def best_so_far(context: Context) -> Callable[[list[Epoch]], bool]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from yoloprune.compute import Batch
 from yoloprune.errors import Failed
 from yoloprune.pruning import gammas, repair
-from yoloprune.pruning.allocation import deepest_cut
+from yoloprune.pruning.allocation import deepest_cut, finest
 from yoloprune.pruning.cost import CostModel
 from yoloprune.pruning.cut import cut
 from yoloprune.pruning.groups import Choice, Family, find_families
@@ -17,7 +17,7 @@ from yoloprune.stages.trial import aim_at, check_outputs
 from yoloprune.workspace import MODEL_FILE
 from yoloprune.yolo.anatomy import Model, layers
 
-SCORING_IMAGES = 384
+SCORING_IMAGES = 768
 REPAIR_IMAGES = 320
 QUICK_IMAGES = 100
 
@@ -33,13 +33,7 @@ def run(context: Context) -> Product:
             f"Only {sparsity.overall:.1%} of the gammas are near zero, so cutting by gamma removes channels that "
             "matter. Use prune.criterion=fisher, or stronger sparse training."
         )
-    choice, _, dead = select(context, model, original, families)
-    batch = next(bench.calibration(model, 16, shared=False, activity="cutting"))
-    small = context.compute.place(cut(model, choice, context.compute.pixels(batch["img"])))
-    # Even a dead channel counts towards the mean and the spread of a LayerNorm.
-    if not dead or any(group.scales for group in choice):
-        _repair(context, small, model, choice)
-
+    small = cut_and_repair(context, model, select(context, model, original, families))
     small, content, cost = bench.store(small)
     check_outputs(small, model)
     whole = context.baseline.cost
@@ -54,7 +48,7 @@ def run(context: Context) -> Product:
 
     left = gammas.prunable_masks(small, find_families(small))
     after = layers(small)
-    deepest = CostModel(model, families, bench.setup.imgsz)(deepest_cut(families, settings))
+    deepest = CostModel(model, families, bench.setup.imgsz)(deepest_cut(families, finest(settings)))
     findings = Findings(
         accuracy=bench.accuracy(small),
         cost=cost,
@@ -86,6 +80,15 @@ def select(context: Context, model: Model, original: Model, families: Sequence[F
         batches,
         context.compute,
     )
+
+
+def cut_and_repair(context: Context, model: Model, selection: Selection) -> Model:
+    batch = next(context.bench.calibration(model, 16, shared=False, activity="cutting"))
+    small = context.compute.place(cut(model, selection.choice, context.compute.pixels(batch["img"])))
+    # Even a dead channel counts towards the mean and the spread of a LayerNorm.
+    if not selection.dead or any(group.scales for group in selection.choice):
+        _repair(context, small, model, selection.choice)
+    return small
 
 
 def _check_goal(context: Context, cost: Cost, whole: Cost) -> None:

@@ -1,19 +1,25 @@
 """sparsify: train with an L1 penalty on gamma, so that the channels to be cut no longer matter."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from torch import Tensor
 
 from yoloprune.pruning import gammas
 from yoloprune.pruning.groups import find_families, prunable
+from yoloprune.recipe import Goal
 from yoloprune.results import Epoch, map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
-from yoloprune.stages.prune import select
+from yoloprune.stages.prune import cut_and_repair, select
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Soft, Steered, Uniform
+from yoloprune.yolo import checkpoint
+from yoloprune.yolo.anatomy import Model
 
 USUAL_EPOCHS, LEAST_STEPS = 3, 360
+START_FILE = "start.pt"
+WORTH_CUTTING = 0.9  # A first cut must keep less than this share of the model that it is given.
 COLLAPSE = 0.5  # Of the baseline's mAP.
 LARGE_GAMMA = 5.0
 STILL = 0.05  # Gammas did not move if their smallest tenth fell by less than this share.
@@ -21,11 +27,12 @@ STILL = 0.05  # Gammas did not move if their smallest tenth fell by less than th
 
 def run(context: Context) -> Product:
     recipe, settings, reporter = context.recipe, context.recipe.sparsify, context.reporter
-    model, original = context.model(context.previous), context.model(context.baseline)
+    original = context.model(context.baseline)
+    model, score = _start(context, original)
     families = find_families(model, recipe.prune.protect, original)
     masks = gammas.prunable_masks(model, families)
     before = gammas.magnitudes(model, masks)
-    schedule = fitting.schedule_for(context, settings, USUAL_EPOCHS, LEAST_STEPS)
+    schedule = fitting.schedule_for(context, settings, score, USUAL_EPOCHS, LEAST_STEPS)
     penalty = (
         Uniform(model, masks, schedule, settings.strength, settings.warmup)
         if settings.strength
@@ -47,7 +54,7 @@ def run(context: Context) -> Product:
     trained = fitting.fit(context, objective, schedule, keeps, penalty, begin, lambda ema: gammas.sparsity(ema, masks))
     after = gammas.magnitudes(trained.model, masks)
     if trained.kept_epoch < schedule.epochs:
-        source = f"epoch {trained.kept_epoch}" if trained.kept_epoch else "the model as it was before"
+        source = f"epoch {trained.kept_epoch}" if trained.kept_epoch else "the model that it began with"
         reporter.warn(
             f"Sparse training ended collapsed, so {source} is handed on. "
             "Lower sparsify.strength or sparsify.lr, or raise sparsify.epochs."
@@ -56,6 +63,40 @@ def run(context: Context) -> Product:
         reporter.warn(warning)
     sparsity = gammas.sparsity(trained.model, masks)
     return fitting.product(context, trained, sparsity=sparsity, gammas=gammas.histogram(before, after))
+
+
+def _start(context: Context, original: Model) -> tuple[Model, float]:
+    """The model to train, and its score. Channels whose loss a refit makes up for are cut first, and never trained."""
+    model, goal = context.model(context.previous), _with_headroom(context)
+    if goal is None:
+        return model, map_of(context.previous)
+    # Checkpoints fit only these widths, which another device or worker count might choose otherwise.
+    file, compute = context.workspace.checkpoints(context.step) / START_FILE, context.compute
+    if not all(compute.gather(file.is_file())):
+        families = find_families(model, context.recipe.prune.protect, original)
+        selection = select(replace(context, goal=goal), model, original, families)
+        if compute.rank == 0:
+            content = checkpoint.dump(cut_and_repair(context, model, selection))
+            if not file.is_file():  # Another job with this stage may have been quicker.
+                file.write(content)
+    content = compute.gather(file.read() if compute.rank == 0 else None)[0]
+    assert content is not None
+    model = compute.place(checkpoint.load(content, str(file)))
+    return model, context.bench.accuracy(model).map
+
+
+def _with_headroom(context: Context) -> Goal | None:
+    """The goal of the first cut, if there is to be one."""
+    settings, (key, value) = context.recipe.sparsify, context.goal
+    if settings.strength or context.recipe.prune.repair != "refit":
+        return None
+    now, whole = context.previous.cost, context.baseline.cost
+    assert now is not None and whole is not None
+    if key == "speedup":
+        key, value = "keep_flops", 1 / value
+    share = now.params / whole.params if key == "keep_params" else now.flops / whole.flops
+    wanted = value * settings.headroom
+    return Goal(key, wanted) if wanted < WORTH_CUTTING * share else None
 
 
 def _review(before: Mapping[str, Tensor], after: Mapping[str, Tensor], moved_expected: bool) -> Iterator[str]:

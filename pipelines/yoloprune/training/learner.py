@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from yoloprune.compute import Batch, Compute
 from yoloprune.training.objective import Objective
+from yoloprune.training.optimizers import optimizers
 from yoloprune.training.penalty import Penalty
-from yoloprune.training.schedule import MOMENTUM, Schedule
+from yoloprune.training.schedule import Schedule
 from yoloprune.yolo.anatomy import Model, blank_images, image_size, section_of
 
-WEIGHT_DECAY = 5e-4
 MAX_GRADIENT_NORM = 10.0
 SYNC_NORM_BELOW = 8  # Images on one GPU. Fewer give BatchNorm statistics that are too noisy.
 LARGEST_WEIGHT = torch.finfo(torch.float16).max  # A model's file holds float16.
@@ -53,7 +53,7 @@ class Learner:
         if compute.on_gpu and compute.world > 1 and schedule.batch / compute.world < SYNC_NORM_BELOW:
             nn.SyncBatchNorm.convert_sync_batchnorm(objective.student)
         self._weights = {name: weight for name, weight in objective.named_parameters() if ".dfl." not in name}
-        self.optimizer = _optimizer(list(self._weights.values()), schedule)
+        self.optimizers = optimizers(list(self._weights.values()), schedule, compute)
         self.scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self._averaged, self._followed = _floats(self.ema), _floats(objective.student)
         self._statistics = Statistics(objective.student)
@@ -81,19 +81,21 @@ class Learner:
 
     def step(self, parts: Sequence[Batch], step: int, rate_share: float = 1.0) -> Stepped:
         """One step on this worker's micro-batches. It is made or skipped on the device, with no wait for it."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate_share * self.schedule.rate(step)
         self._seed(step)
         before = self._statistics.read()
         losses = self._accumulate(parts, before)
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
         skipped = ~nn.utils.clip_grad_norm_(self._weights.values(), MAX_GRADIENT_NORM, foreach=True).isfinite()
         # In float16 an overflow is only how the loss scale finds its level.
         lost = skipped & (self.scaler.scale(torch.ones((), device=skipped.device)) <= 1)
-        self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]  # How GradScaler stops a fused step.
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate_share * self.schedule.rate(step)
+            optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+            optimizer.step()
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self._forget_gradients()
         self._statistics.write(torch.where(skipped, before, self._statistics.read()))
         if self.penalty:
             self.penalty.step(step)
@@ -123,6 +125,10 @@ class Learner:
         self.scaler.scale(total * torch.where(finite, 1.0, math.nan)).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
+    def _forget_gradients(self) -> None:
+        for weight in self._weights.values():
+            weight.grad = None
+
     def _seed(self, step: int) -> None:
         """Dropout then depends on the step, and not on where the run was resumed."""
         seed = hash((self.schedule.seed, step, self.compute.rank))
@@ -140,13 +146,13 @@ class Learner:
         except torch.OutOfMemoryError:
             return False
         finally:
-            self.optimizer.zero_grad()
+            self._forget_gradients()
         return True
 
     def abandon_step(self) -> None:
         """Frees what a step that raised has left, and the graphs. The state must be loaded again."""
         self.objective.release()
-        self.optimizer.zero_grad()
+        self._forget_gradients()
         self.scaler = torch.GradScaler(self.compute.device.type, enabled=self.scaler.is_enabled())
         self._backbone_frozen = None
 
@@ -175,23 +181,10 @@ class Learner:
                 part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"objective": self.objective, "ema": self.ema, "optimizer": self.optimizer, "scaler": self.scaler}
+        parts: dict[str, Any] = {"objective": self.objective, "ema": self.ema, "scaler": self.scaler}
+        parts |= zip(("optimizer", "kernel_optimizer"), self.optimizers, strict=False)
         return parts | ({"penalty": self.penalty} if self.penalty else {})
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
     return [value for value in model.state_dict().values() if value.is_floating_point()]
-
-
-def _optimizer(weights: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
-    """Fused, since only those can skip a step without asking the host."""
-    groups = [
-        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": WEIGHT_DECAY},
-        {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if schedule.optimizer != "sgd":
-        return torch.optim.AdamW(groups, schedule.lr, fused=True)
-    sgd = torch.optim.SGD(groups, schedule.lr, momentum=MOMENTUM, nesterov=True, fused=True)
-    # Left to itself it makes these in its first step: unfilled if that is skipped, and none for a frozen weight.
-    sgd.state.update({weight: {"momentum_buffer": torch.zeros_like(weight)} for weight in weights})
-    return sgd

@@ -7,6 +7,8 @@ from yoloprune.recipe import Optimizer
 
 MOMENTUM = 0.937
 FINAL_RATE = 0.02
+FULL_RATES: dict[Optimizer, float] = {"muon": 4e-3, "adamw": 4e-3, "sgd": 1e-2}  # For a model that has lost everything.
+LEAST_LOST = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Schedule:
         """A short linear warm-up, then a cosine."""
         warm = min(1.0, (step + 1) / min(500, max(1, 0.05 * self.steps)))
         return self.lr * warm * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * step / self.steps)) / 2)
+
+
+def default_rate(optimizer: Optimizer, score: float, baseline: float) -> float:
+    """A model that is nearly whole only gains noise from a high rate, while one that has lost much has far to go."""
+    lost = max(LEAST_LOST, 1 - score / baseline) if baseline else 1.0
+    return float(f"{FULL_RATES[optimizer] * math.sqrt(lost):.2g}")
 
 
 def default_epochs(usual: int, least_steps: int, steps_per_epoch: int) -> int:
