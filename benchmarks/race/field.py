@@ -11,13 +11,6 @@ from benchmarks.race.verdict import best, means
 PEER_EPOCHS = 30
 CONTROL_RATE = 5e-4
 MARGIN = 0.92  # Of a time limit, since an epoch's time varies.
-# Each takes as long as the default did.
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "no-sparsify": {"sparsify.epochs": 0},
-    "no-scores": {"distill.scores": 0},
-    "no-boxes": {"distill.boxes": 0},
-    "no-features": {"distill.features": 0},
-}
 
 
 class Contestant(NamedTuple):
@@ -72,18 +65,17 @@ def _variants(done: dict[str, Entry], keep: float, peer: Entry | None) -> Iterat
     if default is None:
         return
     if peer:
-        yield "quarter-time", epochs_for(MARGIN * peer.seconds / 4, default, ("sparsify", "distill"))
-        yield "peer-time", epochs_for(MARGIN * peer.seconds, default, ("sparsify", "distill"))
-    for variant, settings in ABLATIONS.items():
-        yield (
-            variant,
-            (epochs_for(default.seconds, default, ("distill",)) if "sparsify.epochs" in settings else {}) | settings,
-        )
+        yield "quarter-time", epochs_for(MARGIN * peer.seconds / 4, default, ["distill"])
+        yield "peer-time", epochs_for(MARGIN * peer.seconds, default, ["sparsify", "distill"])
+    yield "no-sparsify", epochs_for(default.seconds, default, ["distill"])
+    yield from ((f"no-{loss}", {f"distill.{loss}": 0}) for loss in ("scores", "boxes", "features"))
 
 
 def epochs_for(seconds: float, default: Entry, stages: Sequence[str]) -> dict[str, int]:
     """The default's epochs in these stages, scaled so that a job which trains in no others takes about this long."""
-    training = sum(default.stages[stage] for stage in default.epochs)
-    stages = [stage for stage in stages if stage in default.epochs]
-    scale = (seconds - (default.seconds - training)) / sum(default.stages[stage] for stage in stages)
-    return {f"{stage}.epochs": max(1, round(scale * default.epochs[stage])) for stage in stages}
+    fixed = default.seconds - sum(default.epoch_seconds.values())
+    scale = (seconds - fixed) / sum(default.epoch_seconds[stage] for stage in stages)
+    return {
+        f"{stage}.epochs": max(1, round(scale * count)) if stage in stages else 0
+        for stage, count in default.epochs.items()
+    }

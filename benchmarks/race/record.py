@@ -24,6 +24,8 @@ class Entry(BaseModel):
     stages: dict[str, float] = {}
     """Seconds."""
     epochs: dict[str, int] = {}
+    epoch_seconds: dict[str, float] = {}
+    """Of all epochs of a stage together."""
     speedup: float | None = None
 
 

@@ -62,6 +62,11 @@ class Track:
             "curve": _rounded(_curve(result, seconds)),
             "stages": {stage.stage: round(stage.seconds, 1) for stage in result.stages},
             "epochs": {stage.stage: len(stage.history) for stage in result.stages if stage.history},
+            "epoch_seconds": {
+                stage.stage: round(sum(epoch.seconds for epoch in stage.history), 1)
+                for stage in result.stages
+                if stage.history
+            },
             "speedup": round(result.speedup, 2),
         } | self._scores(folder / "job/model.pt")
 

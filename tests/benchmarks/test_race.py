@@ -48,7 +48,7 @@ def test_contestants_are_chosen_on_val_and_judged_on_test():
 
 
 def test_epochs_are_scaled_to_the_time_that_the_other_stages_leave():
-    stages, epochs = {"prepare": 10, "sparsify": 100, "distill": 400}, {"sparsify": 4, "distill": 20}
-    default = entry("yoloprune", "default", 0, 0, 550, stages=stages, epochs=epochs)
+    stages, epochs = {"sparsify": 100, "distill": 400}, {"sparsify": 4, "distill": 20}
+    default = entry("yoloprune", "default", 0, 0, 550, epoch_seconds=stages, epochs=epochs)
     assert epochs_for(300, default, ["sparsify", "distill"]) == {"sparsify.epochs": 2, "distill.epochs": 10}
-    assert epochs_for(550, default, ["distill"]) == {"distill.epochs": 25}
+    assert epochs_for(550, default, ["distill"]) == {"sparsify.epochs": 0, "distill.epochs": 25}
