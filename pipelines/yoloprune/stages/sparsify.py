@@ -79,8 +79,7 @@ def _start(context: Context, original: Model) -> tuple[Model, float]:
             content = checkpoint.dump(cut_and_repair(context, model, selection))
             if not file.is_file():  # Another job with this stage may have been quicker.
                 file.write(content)
-    content = compute.gather(file.read() if compute.rank == 0 else None)[0]
-    assert content is not None
+    content = compute.gather(file.read() if compute.rank == 0 else b"")[0]
     model = compute.place(checkpoint.load(content, str(file)))
     return model, context.bench.accuracy(model).map
 
