@@ -68,6 +68,11 @@ class Goal(NamedTuple):
     key: Literal["keep_flops", "keep_params", "speedup"]
     value: float
 
+    @property
+    def counted(self) -> "Goal":
+        """Where nothing is timed, a speed-up stands for that share of the FLOPs."""
+        return Goal("keep_flops", 1 / self.value) if self.key == "speedup" else self
+
 
 class Target(Settings):
     """How small the model must get, and how much accuracy that may cost. Give at most one of the first four keys."""

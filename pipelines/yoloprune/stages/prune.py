@@ -11,6 +11,7 @@ from yoloprune.pruning.cut import cut
 from yoloprune.pruning.groups import Choice, Family, find_families
 from yoloprune.pruning.importance import BARELY_SPARSE
 from yoloprune.pruning.selection import Selection, choose
+from yoloprune.recipe import Goal
 from yoloprune.results import Cost, Findings, Width, map_of
 from yoloprune.stages.context import Context, Product
 from yoloprune.stages.trial import aim_at, check_outputs
@@ -91,10 +92,14 @@ def cut_and_repair(context: Context, model: Model, selection: Selection) -> Mode
     return small
 
 
+def share_kept(goal: Goal, cost: Cost, whole: Cost) -> float:
+    return cost.params / whole.params if goal.key == "keep_params" else cost.flops / whole.flops
+
+
 def _check_goal(context: Context, cost: Cost, whole: Cost) -> None:
     """A speed-up is confirmed on the export, and a round of a search goes as deep as it can."""
     key, value = context.goal
-    share = cost.params / whole.params if key == "keep_params" else cost.flops / whole.flops
+    share = share_kept(context.goal, cost, whole)
     if key != "speedup" and not context.step.round and share > value:
         raise Failed(f"The cut kept {share:.1%}, which is over target.{key}={value:g}.")
 

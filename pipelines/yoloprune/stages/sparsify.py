@@ -11,7 +11,7 @@ from yoloprune.recipe import Goal
 from yoloprune.results import Epoch, map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
-from yoloprune.stages.prune import cut_and_repair, select
+from yoloprune.stages.prune import cut_and_repair, select, share_kept
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Soft, Steered, Uniform
 from yoloprune.yolo import checkpoint
@@ -86,16 +86,13 @@ def _start(context: Context, original: Model) -> tuple[Model, float]:
 
 def _with_headroom(context: Context) -> Goal | None:
     """The goal of the first cut, if there is to be one."""
-    settings, (key, value) = context.recipe.sparsify, context.goal
+    settings, goal = context.recipe.sparsify, context.goal.counted
     if settings.strength or context.recipe.prune.repair != "refit":
         return None
     now, whole = context.previous.cost, context.baseline.cost
     assert now is not None and whole is not None
-    if key == "speedup":
-        key, value = "keep_flops", 1 / value
-    share = now.params / whole.params if key == "keep_params" else now.flops / whole.flops
-    wanted = value * settings.headroom
-    return Goal(key, wanted) if wanted < WORTH_CUTTING * share else None
+    wanted = goal.value * settings.headroom
+    return Goal(goal.key, wanted) if wanted < WORTH_CUTTING * share_kept(goal, now, whole) else None
 
 
 def _review(before: Mapping[str, Tensor], after: Mapping[str, Tensor], moved_expected: bool) -> Iterator[str]:

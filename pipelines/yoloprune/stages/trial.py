@@ -27,8 +27,7 @@ def trial_cut(model: Model, families: Sequence[Family], recipe: Recipe, imgsz: i
     goal, options = recipe.target.goal, options_by("l2", model, families, recipe.prune, list, compute)
     if not recipe.target.smallest:
         aim_at(goal, model, imgsz, recipe).check_reachable(model, options)
-    counted = Goal("keep_flops", 1 / goal.value) if goal.key == "speedup" else goal
-    small = cut(model, options.choice(Share.of(model, counted, imgsz).search(model, options)), probe(model))
+    small = cut(model, options.choice(Share.of(model, goal.counted, imgsz).search(model, options)), probe(model))
     reloaded = compute.place(checkpoint.load(checkpoint.dump(small), "The trial cut"))
     check_outputs(reloaded, model)
     return reloaded
