@@ -47,6 +47,7 @@ profiles:
     shmSize: 4Gi
   gpu:
     maxWorkers: 8
+    workersPerPod: 1  # Set it to the GPUs of one node, and the workers there fetch the dataset once.
     worker:
       requests: {cpu: "6", memory: 24Gi}
       limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: 1}

@@ -31,7 +31,7 @@ def job_spec() -> Schema:
         message = f"{name} must be an s3://bucket/key URI with no credentials. `yoloprune submit` uploads local files"
         keys[name] |= {"description": URI_MEANINGS[name], "maxLength": 1024}
         keys[name][RULES] = [{"rule": f"self.matches('{URI}')", "message": message}]
-    keys["num_workers"]["description"] = "Worker pods of a training stage. A change applies to the next RayJob."
+    keys["num_workers"]["description"] = "Workers of a training stage. A change applies to the next RayJob."
     # The API server prices a rule by the largest value that the schema allows.
     layer = {"x-kubernetes-int-or-string": True, "maxLength": 200}
     keys["prune"]["properties"]["protect"] |= {"maxItems": 500, "items": layer}

@@ -1,5 +1,9 @@
 """Builds the RayJob that runs one stage. Of a user's text only the assignment gets in, and that in base64."""
 
+import re
+from collections import Counter
+from decimal import Decimal
+
 from yoloprune.assignment import COMMAND, VARIABLE, Assignment
 from yoloprune.plan import TRAINING, Step
 from yoloprune_controller.kube import RAY_JOB, Object, owner_reference
@@ -56,10 +60,21 @@ def build(job: Object, assignment: Assignment, queue: str | None, profile: Profi
         },
     }
     if workers:
-        worker = _ray_pod("ray-worker", profile.worker, env, profile) | _given(placement)
-        group = {"groupName": "workers", "replicas": workers, "minReplicas": workers, "maxReplicas": workers}
-        template = {"metadata": {"labels": labels}, "spec": worker}
-        cluster["workerGroupSpecs"] = [group | {"rayStartParams": {}, "template": template}]
+        most = profile.workers_per_pod
+        pods = Counter(min(most, left) for left in range(workers, 0, -most))
+        cluster["workerGroupSpecs"] = [
+            {
+                "groupName": f"workers-{size}",
+                **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), count),
+                # Ray gives a worker one of these CPUs, so no pod gets more workers than it is sized for.
+                "rayStartParams": {"num-cpus": str(size)},
+                "template": {
+                    "metadata": {"labels": labels},
+                    "spec": _ray_pod("ray-worker", profile.worker, env, profile, size) | _given(placement),
+                },
+            }
+            for size, count in pods.items()
+        ]
 
     # KubeRay's own submitter has no security context and no pull secrets. It fills in this one's command.
     submitter = _pod({"name": "ray-job-submitter", "resources": SUBMITTER, "env": _variables(SWITCHES)}, profile)
@@ -101,15 +116,24 @@ def _environment(profile: Profile, storage: Storage, namespace: str) -> list[Obj
     return env
 
 
-def _ray_pod(name: str, resources: Object, env: list[Object], profile: Profile) -> Object:
+def _ray_pod(name: str, resources: Object, env: list[Object], profile: Profile, times: int = 1) -> Object:
     """No volume covers HOME: the image's ray_bootstrap_config.yaml there keeps Ray from cloud metadata addresses."""
     mounts = [{"name": "shared-memory", "mountPath": "/dev/shm"}, {"name": "scratch", "mountPath": SCRATCH}]
     volumes = [
-        {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": profile.shm_size}},
+        {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": _times(profile.shm_size, times)}},
         {"name": "scratch", "emptyDir": _given({"sizeLimit": profile.scratch_size})},
     ]
+    resources = resources | {
+        part: {kind: _times(amount, times) for kind, amount in resources[part].items()}
+        for part in resources.keys() & {"requests", "limits"}
+    }
     container = {"name": name, "resources": resources, "env": env, "volumeMounts": mounts}
     return _pod(container, profile) | {"volumes": volumes}
+
+
+def _times(quantity: str | float, times: int) -> str:
+    """In the quantity's own unit."""
+    return re.sub(r"[\d.]+", lambda number: f"{Decimal(number[0]) * times:f}", str(quantity), count=1)
 
 
 def _pod(container: Object, profile: Profile) -> Object:

@@ -23,6 +23,8 @@ class Profile(Strict):
     automount_service_account_token: bool = False
     """Only for pods that must call the Kubernetes API. A cloud's workload identity mounts a token of its own."""
     max_workers: int = Field(8, ge=1)
+    workers_per_pod: int = Field(1, ge=1)
+    """The most that share a pod, and with it one copy of the dataset. The pod gets `worker` and `shm_size` for each."""
     worker: dict[str, Any]
     """Resources of each training worker. With a GPU among its limits, the job trains on GPUs."""
     head: dict[str, Any]

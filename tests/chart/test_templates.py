@@ -29,6 +29,7 @@ OWN_PROFILE = {
     "serviceAccountName": "trainer",
     "automountServiceAccountToken": True,
     "maxWorkers": 64,
+    "workersPerPod": 8,
     "worker": SMALL,
     "head": SMALL,
     "solo": SMALL,

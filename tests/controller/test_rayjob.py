@@ -1,6 +1,10 @@
 import json
+import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
 
 from tests.cluster.rules import refusals
 from tests.controller.situations import GPU_PROFILE, STEPS, assignment_in, before, env_of, job, pods_of, seen, settings
@@ -37,6 +41,24 @@ def test_only_training_workers_hold_gpus():
     assert [role for role, pod in pods_of(training).items() if "nodeSelector" in pod["spec"]] == ["worker"]
     assert (resources_of(alone)["head"], "worker" in pods_of(alone)) == ({"requests": {"cpu": "4"}}, False)
     assert [body["metadata"]["annotations"][GPUS_ANNOTATION] for body in (training, alone)] == ["3", "0"]
+
+
+@given(workers=st.integers(1, 40), most=st.integers(1, 9))
+def test_workers_fill_as_few_pods_as_the_profile_allows_and_each_keeps_its_resources(workers, most):
+    limits = {"cpu": 2.5, "memory": "2e9", "nvidia.com/gpu": 1}
+    own = {"requests": {"cpu": "1500m", "memory": "1.5Gi"}, "limits": limits}
+    profile = GPU_PROFILE | {"worker": own, "workersPerPod": most, "maxWorkers": 40, "shmSize": "2Gi"}
+    body = reconcile(seen(job(num_workers=workers), before("distill")), settings(profiles={"cpu": profile})).create
+    sizes = []
+    for group in body["spec"]["rayClusterSpec"]["workerGroupSpecs"]:
+        size, pod = int(group["rayStartParams"]["num-cpus"]), group["template"]["spec"]
+        sizes += [size] * group["replicas"]
+        for part, amounts in own.items():
+            found = pod["containers"][0]["resources"][part]
+            assert all(parse_quantity(found[kind]) == size * parse_quantity(amounts[kind]) for kind in amounts)
+        assert pod["volumes"][0]["emptyDir"]["sizeLimit"] == f"{2 * size}Gi"
+    assert (sum(sizes), len(sizes), refusals(body)) == (workers, math.ceil(workers / most), [])
+    assert max(sizes) <= most
 
 
 def test_a_solo_pod_with_a_gpu_is_placed_like_a_worker():
