@@ -135,11 +135,12 @@ spec:
                 description: Mixed precision, on devices that gain from it.
                 type: boolean
               num_workers:
-                description: Worker pods of a training stage. A change applies to the next RayJob.
+                description: Workers of a training stage. A change applies to the next RayJob.
                 minimum: 1
                 type: integer
               cache_gb:
-                description: Memory that each worker may spend on decoded images, in GiB.
+                description: Memory that each worker may spend on decoded images, in GiB, and as much again on the teacher's
+                  outputs.
                 minimum: 0
                 type: number
               target:
@@ -374,6 +375,11 @@ spec:
                     description: Weight of the loss on the features that the teacher's head reads.
                     minimum: 0
                     type: number
+                  repeats:
+                    description: Up to this many epochs in a row have the same augmented batches, on which the teacher runs
+                      only once.
+                    minimum: 1
+                    type: integer
               export:
                 description: Writing, scoring and timing the exports.
                 type: object
