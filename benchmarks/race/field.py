@@ -40,7 +40,7 @@ def contestants(
     for keep in goals:
         yield Contestant("smaller_images", keep, "", 0, lambda _, keep=keep: track.unpruned(keep))
         for seed in seeds:
-            yield from _peers(track, keep, rates, seed)
+            yield from _peers(track, done, keep, rates, seed)
         peer = best(means(done.values(), "peer", keep))
         if peer:
             settings = {"keep": 1, "lr0": CONTROL_RATE, "time": peer.seconds / 3600, "close_mosaic": 2}
@@ -51,12 +51,19 @@ def contestants(
                 yield Contestant("yoloprune", keep, variant, seed, partial(track.by_yoloprune, settings=settings))
 
 
-def _peers(track: Track, keep: float, rates: Sequence[float], seed: int) -> Iterator[Contestant]:
-    for distilled in (False, True):
-        for rate in rates:
-            settings = {"keep": keep, "epochs": PEER_EPOCHS, "lr0": rate, "seed": seed, "distill_model": distilled}
-            variant = f"lr{rate:g}" + "-distilled" * distilled
-            yield Contestant("peer", keep, variant, seed, partial(track.by_ultralytics, **settings))
+def _peers(
+    track: Track, done: dict[str, Entry], keep: float, rates: Sequence[float], seed: int
+) -> Iterator[Contestant]:
+    """At each rate, and then with distillation at the better one."""
+
+    def peer(rate: float, distilled: bool) -> Contestant:
+        settings = {"keep": keep, "epochs": PEER_EPOCHS, "lr0": rate, "seed": seed, "distill_model": distilled}
+        variant = f"lr{rate:g}" + "-distilled" * distilled
+        return Contestant("peer", keep, variant, seed, partial(track.by_ultralytics, **settings))
+
+    yield from (peer(rate, False) for rate in rates)
+    if better := best(one for one in means(done.values(), "peer", keep) if not one.settings["distill_model"]):
+        yield peer(better.settings["lr0"], True)
 
 
 def _variants(done: dict[str, Entry], keep: float, peer: Entry | None) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -8,15 +8,14 @@ from matplotlib.figure import Figure
 from benchmarks.race.record import Race
 
 COLOURS = {"yoloprune": "Blues", "peer": "Oranges", "trained_on": "Greys"}
-POINTS_SHOWN = 20  # Under the original.
+MARGIN = 6  # Points that are shown under the worst result.
 
 
 def draw(race: Race, path: Path) -> None:
-
     entries = list(race.entries.values())
     goals = sorted({entry.keep for entry in entries if entry.kind != "original"}, reverse=True)
     original = race.entries["original"].val
-    figure = Figure(figsize=(6 * len(goals), 4.5), layout="constrained")
+    figure = Figure(figsize=(6 * len(goals), 5.5), layout="constrained")
     for keep, panel in zip(goals, figure.subplots(1, len(goals), squeeze=False)[0], strict=True):
         panel.axhline(original, color="black", linewidth=1, label="original")
         for kind, colours in COLOURS.items():
@@ -31,7 +30,8 @@ def draw(race: Race, path: Path) -> None:
                 panel.plot(minutes, scores, color=colour, marker="o", markevery=[-1], label=label)
         panel.set(title=f"{race.model}, {keep:.0%} of the FLOPs", xlabel="minutes", ylabel="mAP50-95 on val")
         panel.set_xlim(left=0)
-        panel.set_ylim(bottom=max(0, original - POINTS_SHOWN))
+        ends = [entry.val for entry in entries if entry.keep == keep and entry.kind in COLOURS]
+        panel.set_ylim(max(0, min([original, *ends]) - MARGIN), max([original, *ends]) + MARGIN / 3)
         panel.grid(alpha=0.3)
-        panel.legend(loc="lower right", fontsize="small")
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2, fontsize="small", frameon=False)
     figure.savefig(path, dpi=90)
