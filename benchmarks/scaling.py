@@ -2,7 +2,8 @@
 
     python benchmarks/scaling.py MODEL DATA.yaml [KEY=VALUE ...]
 
-Both jobs distil the same cut model with the same global batch. The first epoch, which fills caches, is not counted.
+All jobs distil the same cut model. Two workers first share the lone worker's batch, and then each have one as large.
+The teacher runs in every epoch. The first, which fills caches, is not counted.
 Checkpoints are timed by themselves, copying and writing together, though a job writes them in the background.
 """
 
@@ -20,10 +21,13 @@ from yoloprune.results import Result
 from yoloprune.store import at
 from yoloprune.training import checkpoints
 
+BATCH = 16
 
-def measure(words: list[str], workers: int, output: Path) -> dict[str, float]:
+
+def measure(words: list[str], workers: int, batch: int, output: Path) -> dict[str, float]:
     cores = sorted(os.sched_getaffinity(0))[:workers]
-    command = [sys.executable, "-m", "yoloprune", "run", *words, f"num_workers={workers}", f"output={output}"]
+    own = [f"num_workers={workers}", f"batch={batch}", f"output={output}"]
+    command = [sys.executable, "-m", "yoloprune", "run", *words, *own]
     job = subprocess.Popen(command, stdout=sys.stderr, preexec_fn=lambda: os.sched_setaffinity(0, cores))
     kept = output.with_suffix(".checkpoints")
     kept.mkdir()
@@ -46,7 +50,12 @@ def measure(words: list[str], workers: int, output: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     model, data, *more = sys.argv[1:]
-    words = [f"model={model}", f"data={data}", "device=cpu", "sparsify.epochs=0", "distill.epochs=3", *more]
+    words = [f"model={model}", f"data={data}", "device=cpu", "sparsify.epochs=0", "distill.epochs=3"]
+    words += ["distill.repeats=1", *more]
+    alone = None
     with tempfile.TemporaryDirectory() as folder:
-        one, two = (measure(words, workers, Path(folder, str(workers))) for workers in (1, 2))
-    print(json.dumps({"one": one, "two": two, "gain": round(two["images_per_second"] / one["images_per_second"], 2)}))
+        for workers, batch in ((1, BATCH), (2, BATCH), (2, 2 * BATCH)):
+            found = measure(words, workers, batch, Path(folder, f"{workers}-{batch}"))
+            alone = alone or found["images_per_second"]
+            gain = round(found["images_per_second"] / alone, 2)
+            print(json.dumps({"workers": workers, "batch": batch, "gain": gain} | found), flush=True)
