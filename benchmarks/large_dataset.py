@@ -38,6 +38,7 @@ class Watch:
         self.began = self.last = time.monotonic()
         self.activity = "finding the model, listing and hashing"
         self.seconds: dict[str, float] = {}
+        self.peaks: dict[str, int] = {}
         self.marks: dict[str, float] = {}
 
     def planned(self, steps, output) -> None:
@@ -46,6 +47,7 @@ class Watch:
     def progressed(self, progress) -> None:
         now = time.monotonic()
         self.seconds[self.activity] = self.seconds.get(self.activity, 0) + now - self.last
+        self.peaks[self.activity] = peak_mib()
         self.activity, self.last = f"{progress.stage}: {progress.activity}", now
         if progress.activity == "training" and progress.done:
             self.mark("first_step")
@@ -56,7 +58,11 @@ class Watch:
 
     def mark(self, name: str) -> None:
         self.marks[f"{name}_seconds"] = round(time.monotonic() - self.began, 1)
-        self.marks[f"{name}_peak_mib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        self.marks[f"{name}_peak_mib"] = peak_mib()
+
+
+def peak_mib() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 
 
 def generate(scratch: Path, images: int) -> Path:

@@ -39,13 +39,23 @@ def loss_on(model: Model, batch: Batch, compute: Compute) -> Tensor:
 def sensitivities(
     model: Model, modules: Mapping[str, nn.Module], batches: Iterable[Batch], compute: Compute
 ) -> Iterator[dict[str, tuple[Tensor, Tensor]]]:
-    """For each batch, each module's output and the gradient of the loss with respect to it."""
+    """For each batch, each module's output and the gradient of the loss with respect to it.
+
+    What is yielded is emptied before the next batch runs, so that two batches are never in memory.
+    """
     for module in model.modules():
         if getattr(module, "inplace", False):
             module.inplace = False  # It would overwrite an output that is kept here.
     for batch in batches:
-        outputs: dict[str, Tensor] = {}
-        with torch.enable_grad(), watching(modules, outputs.setdefault):
-            loss = loss_on(model, batch, compute)
-        gradients = torch.autograd.grad(loss, list(outputs.values()), materialize_grads=True)
-        yield {name: (out.detach(), grad) for (name, out), grad in zip(outputs.items(), gradients, strict=True)}
+        yield (seen := _sensitivity(model, modules, batch, compute))
+        seen.clear()
+
+
+def _sensitivity(
+    model: Model, modules: Mapping[str, nn.Module], batch: Batch, compute: Compute
+) -> dict[str, tuple[Tensor, Tensor]]:
+    outputs: dict[str, Tensor] = {}
+    with torch.enable_grad(), watching(modules, outputs.setdefault):
+        loss = loss_on(model, batch, compute)
+    gradients = torch.autograd.grad(loss, list(outputs.values()), materialize_grads=True)
+    return {name: (out.detach(), grad) for (name, out), grad in zip(outputs.items(), gradients, strict=True)}

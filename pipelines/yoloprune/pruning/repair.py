@@ -18,7 +18,7 @@ ROWS_PER_UNKNOWN = 12
 MIN_ROWS = 8192
 RIDGE = 0.1
 BACKGROUND = 0.1  # The weight of a position that the loss ignores; the mean weight is 1.
-LARGEST_TENSOR = 300_000_000  # Values. All images pass through a layer at once, so this bounds the memory.
+LARGEST_TENSOR = 600_000_000  # Bytes. All images pass through a layer at once, so this bounds the memory.
 CHUNK = 4096
 
 
@@ -32,14 +32,14 @@ class Targets:
     seen: int = 0
 
 
-def affordable_images(small: Model, imgsz: int) -> int:
+def affordable_images(small: Model, imgsz: int, compute: Compute) -> int:
     """How many images `refit` can take."""
     area = positions(small, imgsz)
     widest = max(
         area[name] * max(layer.width, layer.kernel.shape[1] * getattr(layer.conv, "stride", [1])[0] ** 2)
         for name, layer in _solvable(small).items()
     )
-    return max(1, LARGEST_TENSOR // widest)
+    return max(1, LARGEST_TENSOR // (widest * compute.dtype.itemsize))
 
 
 @torch.no_grad()

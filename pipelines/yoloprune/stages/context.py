@@ -19,7 +19,7 @@ from yoloprune.yolo.anatomy import Model
 from yoloprune.yolo.data import Images, shuffled
 from yoloprune.yolo.validation import predictor, validate
 
-CALIBRATION_PIXELS = 16 * 320 * 320  # In a batch, which bounds the memory that its gradients take.
+CALIBRATION_BYTES = 2 * 16 * 320 * 320  # Of one channel of a batch, which bounds the memory that its gradients take.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Bench:
         """Batches of about `count` training images, the same on every call. If `shared`, only this worker's part."""
         seed, train = self.recipe.seed, self.index.train
         chosen = train.take(draw[0] for draw in shuffled(len(train), min(count, len(train)), seed, 0)[0])
-        size = max(1, min(16, len(chosen), CALIBRATION_PIXELS // self.setup.imgsz**2))
+        size = max(1, min(16, len(chosen), CALIBRATION_BYTES // (self.compute.dtype.itemsize * self.setup.imgsz**2)))
         # A small dataset is gone through again, with other augmentation.
         passes = min(4, count // len(chosen))
         draws = [batch for epoch in range(passes) for batch in shuffled(len(chosen), size, seed, epoch)]

@@ -117,6 +117,6 @@ def _repair(context: Context, small: Model, model: Model, choice: Choice) -> Non
         batches = bench.calibration(model, REPAIR_IMAGES, shared=False, activity="measuring BatchNorm again")
         repair.recalibrate(small, batches, context.compute)
     elif method == "refit":
-        count = min(REPAIR_IMAGES, repair.affordable_images(small, bench.setup.imgsz))
+        count = min(REPAIR_IMAGES, repair.affordable_images(small, bench.setup.imgsz, context.compute))
         images = list(bench.calibration(model, count, shared=False, activity="loading images"))
         repair.refit(small, model, choice, images, context.compute, context.reporter.start("refitting"))
