@@ -79,7 +79,7 @@ def test_int8_covers_the_convolutions_but_not_those_that_give_boxes_and_scores(t
     nodes = onnx.load_from_string(files["model_int8.onnx"]).graph.node
     restored = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     floating = [node.name for node in nodes if node.op_type == "Conv" and node.input[1] not in restored]
-    assert len(floating) == 7 and all(name.endswith((".2/Conv", "dfl/conv/Conv")) for name in floating)
+    assert len(floating) == 6 and all(name.endswith(".2/Conv") for name in floating)
     score = validate(in_runtime(deployment.open(files)), squares, CPU).map
     assert score > validate(predictor(trained, CPU), squares, CPU).map - 0.03
 

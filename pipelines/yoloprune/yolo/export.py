@@ -11,8 +11,9 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from ultralytics.engine.exporter import Exporter
+from ultralytics.nn.modules import DFL
 from ultralytics.utils.callbacks import get_default_callbacks
 
 from yoloprune.formats import Kind
@@ -33,8 +34,31 @@ class _Exporter(Exporter):
         return self._calibration
 
 
+class _Distances(nn.Module):
+    """Ultralytics' DFL without a Softmax, which ONNX Runtime works out for one side of one box at a time.
+
+    No cut makes that part smaller, so it would take up to a quarter of a pruned model's time.
+    """
+
+    def __init__(self, stock: DFL) -> None:
+        super().__init__()
+        self.values = nn.Parameter(stock.conv.weight.detach().view(1, -1), requires_grad=False)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        logits = logits.view(-1, self.values.shape[1], logits.shape[2])
+        odds = (logits - logits.amax(1, keepdim=True)).exp()
+        return (self.values @ odds / (torch.ones_like(self.values) @ odds)).view(-1, 4, logits.shape[2])
+
+
 def to_onnx(model: Model, imgsz: int, opset: int) -> bytes:
     """One image of a fixed size, in float32, with BatchNorm folded in."""
+    if type(stock := getattr(model.model[-1], "dfl", None)) is DFL:
+        model = copy.deepcopy(model)
+        model.model[-1].dfl = _Distances(stock)
+    return _stock_onnx(model, imgsz, opset)
+
+
+def _stock_onnx(model: Model, imgsz: int, opset: int) -> bytes:
     with _written(model, {"format": "onnx", "imgsz": imgsz, "opset": opset}) as path:
         return path.read_bytes()
 
@@ -47,7 +71,7 @@ def export(
         content = to_onnx(model, imgsz, settings.opset)
         return {kind.name: int8.quantize_onnx(content, calibration) if kind.int8 else content}
     if kind.format == "rknn":
-        files = rknn.convert(to_onnx(model, imgsz, min(settings.opset, rknn.NEWEST_OPSET)), settings.chip)
+        files = rknn.convert(_stock_onnx(model, imgsz, min(settings.opset, rknn.NEWEST_OPSET)), settings.chip)
         return {f"{kind.name}/{name}": content for name, content in files.items()}
     arguments: dict[str, Any] = {"format": kind.format, "imgsz": imgsz}
     if kind.int8:

@@ -46,7 +46,7 @@ def _decoding(graph: onnx.GraphProto) -> list[str]:
     names = []
     for node in reversed(graph.node):
         inner = not feeding.isdisjoint(node.output)
-        if inner or (node.op_type in ("Conv", "Gemm") and "/dfl/" not in node.name):
+        if inner or node.op_type in ("Conv", "Gemm"):
             feeding.update(node.input)
         if not inner:
             names.append(node.name)
