@@ -1,8 +1,6 @@
 """The device, precision and fellow workers of one process."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,19 +16,11 @@ M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T")
 Batch = dict[str, Any]
 LABELS = ("batch_idx", "cls", "bboxes", "masks", "sem_masks", "keypoints")
-KEPT_BY_MALLOC = {-1: 1 << 30, -3: 32 << 20}  # In bytes: M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
 
 
 def cores() -> int:
     """This worker's share of the cores that affinity and container limits leave to the process."""
     return max(1, joblib.cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-
-
-def _keep_freed_memory() -> None:
-    """glibc would hand a step's tensors back to the kernel, and the next step would fault each page in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in KEPT_BY_MALLOC.items():
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,6 @@ class Compute:
     def start(cls, device: str, amp: bool) -> "Compute":
         """Chooses the device and precision, sets torch's threads, and joins the process group if there is one."""
         torch.set_num_threads(cores())
-        _keep_freed_memory()
         if device == "cuda" and not torch.cuda.is_available():
             raise Refused("device=cuda, but torch sees no GPU. Check the driver and torch's build, or use device=cpu.")
         if device != "cpu" and torch.cuda.is_available():
@@ -76,7 +65,7 @@ class Compute:
 
     def load(self, batch: Mapping[str, Any]) -> Batch:
         labels = {key: batch[key].to(self.device, non_blocking=True) for key in LABELS if key in batch}
-        return {"img": self.pixels(batch["img"]), "draws": batch.get("draws"), **labels}
+        return {"img": self.pixels(batch["img"]), **labels}
 
     def total(self, values: Tensor) -> Tensor:
         """Sums over all workers, in place."""

@@ -187,8 +187,6 @@ class Distill(Settings):
     """Weight of the losses on the teacher's boxes, masks, keypoints and angles."""
     features: float = Field(1.0, ge=0)
     """Weight of the loss on the features that the teacher's head reads."""
-    repeats: int = Field(4, ge=1)
-    """Up to this many epochs in a row have the same augmented batches, on which the teacher runs only once."""
 
 
 class Export(Settings):
@@ -278,7 +276,7 @@ class Recipe(Settings):
     ray_address: str | None = None
     """Train on this Ray cluster, not on a local Ray."""
     cache_gb: float = Field(2.0, ge=0)
-    """Memory that each worker may spend on decoded images, in GiB, and as much again on the teacher's outputs."""
+    """Memory that each worker may spend on decoded images, in GiB."""
     metrics_port: int | None = Field(None, ge=1, le=65535)
     """Serve Prometheus metrics on this port while the job runs."""
     metrics_host: str = "127.0.0.1"

@@ -25,7 +25,6 @@ from yoloprune.runtime import open_onnx
 from yoloprune.training.learner import Learner
 from yoloprune.training.objective import Objective
 from yoloprune.training.schedule import Schedule
-from yoloprune.training.teacher import Teacher
 from yoloprune.yolo import architecture, checkpoint, heads
 from yoloprune.yolo.anatomy import SECOND_HEAD, attention_widths, layers, task_of
 from yoloprune.yolo.data import shuffled
@@ -96,8 +95,7 @@ def check_training_step(small, teacher, shapes_for):
         if len(model.names) < len(index.names):
             architecture.adopt_classes(model, index.names, SIZE)
     images = images_of(index, student, augment=True, cache_bytes=0)
-    objective = Objective(student, CPU, Teacher(teacher, CPU))
-    learner = Learner(objective, Schedule(1, 1, 4, "adamw", 1e-3, 0), CPU, None)
+    learner = Learner(Objective(student, CPU, teacher), Schedule(1, 1, 4, "adamw", 1e-3, 0), CPU, None)
     learner.start_epoch(0)
     stem = next(student.parameters())
     before = stem.detach().clone()

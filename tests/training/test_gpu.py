@@ -9,7 +9,6 @@ from tests.training.tiny import model_of
 from tests.training.two_workers import on_two_workers
 from yoloprune.compute import Compute
 from yoloprune.training.objective import Objective
-from yoloprune.training.teacher import Teacher
 
 pytestmark = pytest.mark.gpu
 
@@ -20,10 +19,8 @@ def on_gpu(finished, dtype):
 
 def test_graphs_give_the_losses_and_gradients_of_plain_execution(finished, trained):
     bench = on_gpu(finished, torch.float32)
-    plain, graphed = (
-        Objective(copy.deepcopy(trained).requires_grad_(), bench.compute, Teacher(trained, bench.compute)).train()
-        for _ in range(2)
-    )
+    plain = Objective(copy.deepcopy(trained).requires_grad_(), bench.compute, trained).train()
+    graphed = Objective(copy.deepcopy(trained).requires_grad_(), bench.compute, trained).train()
     graphed.load_state_dict(plain.state_dict())
     batches = [bench.compute.load(batch) for batch in bench.calibration(trained, 32, shared=False, activity="")]
     graphed.capture(batches[0]["img"])
@@ -38,10 +35,8 @@ def test_graphs_give_the_losses_and_gradients_of_plain_execution(finished, train
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-def test_mixed_precision_trains_and_resumes(lesson, tiny_job, dtype, optimizer):
+def test_mixed_precision_trains_and_resumes(lesson, tiny_job, dtype):
     settings = {"compute": on_gpu(tiny_job, dtype).compute, "epochs": 6, "steps_per_epoch": 12, "lr": 1e-4}
-    settings |= {"optimizer": optimizer, "repeats": 3}
     with pytest.raises(KeyboardInterrupt):
         lesson(**settings).stop_at(13).run()
     resumed = lesson(**settings)

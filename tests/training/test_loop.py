@@ -6,7 +6,6 @@ import torch
 from tests.training.tiny import assert_same, model_of
 from yoloprune.training import checkpoints, loop
 from yoloprune.training.objective import Objective
-from yoloprune.training.teacher import Teacher
 
 
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(lesson, store_root):
@@ -52,7 +51,7 @@ def test_the_teacher_never_changes_and_all_three_of_its_losses_count(lesson, tin
 
 def test_a_student_equal_to_its_teacher_has_nothing_to_learn_from_it(lesson, tiny_job):
     bench, teacher = lesson().bench, model_of(tiny_job)
-    objective = Objective(copy.deepcopy(teacher), bench.compute, Teacher(teacher, bench.compute))
+    objective = Objective(copy.deepcopy(teacher), bench.compute, teacher)
     batches = list(bench.calibration(teacher, 96, shared=False, activity=""))
     objective.fit_adapters(batches)
     losses = objective.eval()(bench.compute.load(batches[0]))

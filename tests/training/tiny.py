@@ -15,7 +15,6 @@ from yoloprune.training.loop import Course, train
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Steered
 from yoloprune.training.schedule import Schedule
-from yoloprune.training.teacher import Teacher
 from yoloprune.yolo import checkpoint
 
 EPOCHS = {"train": 6, "sparsify": 3, "distill": 3}
@@ -41,7 +40,7 @@ def model_of(job, stage="train"):
 class Lesson:
     """Sparse training with a teacher. Hooks on `stem` see every batch that the student does."""
 
-    def __init__(self, job, folder, compute=None, budget=1 << 30, **changes):
+    def __init__(self, job, folder, compute=None, **changes):
         self.bench = bench = bench_of(job, compute)
         self.teacher = model_of(job)
         self.student = student = bench.compute.place(copy.deepcopy(self.teacher))
@@ -49,8 +48,7 @@ class Lesson:
         schedule = Schedule(**usual | changes)
         self.families = find_families(student)
         penalty = Steered(student, prunable(self.families), schedule, 0)
-        objective = Objective(student, bench.compute, Teacher(self.teacher, bench.compute, budget))
-        self.learner = Learner(objective, schedule, bench.compute, penalty)
+        self.learner = Learner(Objective(student, bench.compute, self.teacher), schedule, bench.compute, penalty)
         self.stem, self.folder, self.begun = student.model[0], folder, 0
         self.reporter = Reporter("sparsify", lambda _: None)
         chosen = bench.index.train.take(range(schedule.steps_per_epoch * schedule.batch))

@@ -14,7 +14,6 @@ from yoloprune.training.learner import Learner
 from yoloprune.training.local_ray import LOOPBACK
 from yoloprune.training.objective import Objective
 from yoloprune.training.schedule import Schedule
-from yoloprune.training.teacher import Teacher
 from yoloprune.yolo import heads
 
 every_head = pytest.mark.parametrize("head", HEADS)
@@ -87,7 +86,7 @@ def test_fine_tuning_weighs_two_heads_as_the_end_of_training_does(batch_of):
 @every_head
 def test_losses_and_gradients_do_not_depend_on_how_a_batch_is_shared(batch_of, head):
     student = lively(head).requires_grad_()
-    objective = Objective(student, CPU, Teacher(lively(head, seed=1), CPU)).eval()
+    objective = Objective(student, CPU, lively(head, seed=1)).eval()
     whole = gradients(objective, [batch_of(student)])
     shared = gradients(objective, [batch_of(student, part) for part in ([0], [1, 2, 3], [BACKGROUND])])
     torch.testing.assert_close(shared, whole, atol=1e-4, rtol=1e-3)
@@ -96,7 +95,7 @@ def test_losses_and_gradients_do_not_depend_on_how_a_batch_is_shared(batch_of, h
 
 def stepped(head, batch, compute):
     """Two steps, since DDP only misses a gradient in the step after. BatchNorm would depend on the shard."""
-    objective = Objective(lively(head), compute, Teacher(lively(head, seed=1), compute))
+    objective = Objective(lively(head), compute, lively(head, seed=1))
     learner = Learner(objective, Schedule(1, 2, 5, "sgd", 0.01, 0), compute, None)
     learner.start_epoch(0)
     objective.eval()
@@ -149,8 +148,7 @@ def test_every_weight_gets_a_gradient_from_a_batch_without_objects(batch_of, hea
 def test_every_output_of_every_head_is_drawn_to_the_teachers(head):
     teacher = heads.teacher_copy(lively(head), CPU)
     taught = heads.run(teacher, noise(), CPU)
-    lesson = heads.lesson_of(taught, teacher)
-    distance = lambda outputs: sum(term.total for term in heads.teacher_terms(outputs, lesson, teacher, Distill()))  # noqa: E731
+    distance = lambda outputs: sum(term.total for term in heads.teacher_terms(outputs, taught, teacher, Distill()))  # noqa: E731
     assert abs(distance(taught)) < 1e-4
     for number, outputs in enumerate(taught.heads):
         for name in outputs.keys() - {"kpts_sigma"}:
@@ -173,7 +171,7 @@ def test_predictions_are_those_of_an_export(head):
 @pytest.mark.parametrize("head", ["Segment26", "Pose26", "v10Detect"])
 def test_a_fused_model_trains_with_what_it_has_left(batch_of, head):
     fused = lively(head).fuse(verbose=False).requires_grad_()
-    losses, found = gradients(Objective(fused, CPU, Teacher(fused, CPU)).train(), [batch_of(fused)])
+    losses, found = gradients(Objective(fused, CPU, fused).train(), [batch_of(fused)])
     assert losses.isfinite().all() and all(gradient is not None for gradient in found.values())
 
 

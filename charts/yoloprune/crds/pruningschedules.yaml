@@ -227,8 +227,7 @@ spec:
                         minimum: 1
                         type: integer
                       cache_gb:
-                        description: Memory that each worker may spend on decoded images, in GiB, and as much again on the
-                          teacher's outputs.
+                        description: Memory that each worker may spend on decoded images, in GiB.
                         minimum: 0
                         type: number
                       target:
@@ -466,11 +465,6 @@ spec:
                             description: Weight of the loss on the features that the teacher's head reads.
                             minimum: 0
                             type: number
-                          repeats:
-                            description: Up to this many epochs in a row have the same augmented batches, on which the teacher
-                              runs only once.
-                            minimum: 1
-                            type: integer
                       export:
                         description: Writing, scoring and timing the exports.
                         type: object

@@ -6,6 +6,7 @@ from dataclasses import replace
 from yoloprune.results import map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
+from yoloprune.training.objective import Objective
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 860  # For each halving of the FLOPs.
 
@@ -15,7 +16,8 @@ def run(context: Context) -> Product:
     length = (round(usual * _halvings(context)) for usual in (USUAL_EPOCHS, LEAST_STEPS))
     schedule = fitting.schedule_for(context, settings, map_of(context.previous), *length)
     schedule = replace(schedule, frozen_epochs=settings.freeze_epochs)
-    objective, schedule = fitting.taught(context, context.model(context.previous), schedule)
+    teacher = context.model(context.baseline) if settings.scores or settings.boxes or settings.features else None
+    objective = Objective(context.model(context.previous), context.compute, teacher, settings)
     return fitting.product(context, fitting.fit(context, objective, schedule, fitting.best_so_far(context)))
 
 

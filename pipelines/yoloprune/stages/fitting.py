@@ -1,7 +1,6 @@
 """What the three training stages have in common."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from yoloprune.training.loop import Course, Trained, train
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Penalty
 from yoloprune.training.schedule import Schedule, default_epochs, default_rate
-from yoloprune.training.teacher import Teacher
 from yoloprune.workspace import MODEL_FILE
 from yoloprune.yolo.anatomy import Model
 from yoloprune.yolo.validation import predictor, validate
@@ -33,15 +31,6 @@ def schedule_for(
     epochs = settings.epochs or default_epochs(usual, least_steps, steps)
     lr = settings.lr or default_rate(settings.optimizer, score, map_of(context.baseline))
     return Schedule(epochs, steps, setup.batch, settings.optimizer, lr, context.recipe.seed)
-
-
-def taught(context: Context, student: Model, schedule: Schedule, wanted: bool = True) -> tuple[Objective, Schedule]:
-    """With the original as teacher, if that is wanted and any of its losses counts."""
-    settings = context.recipe.distill
-    if not (wanted and (settings.scores or settings.boxes or settings.features)):
-        return Objective(student, context.compute), schedule
-    teacher = Teacher(context.model(context.baseline), context.compute, int(context.recipe.cache_gb * 2**30))
-    return Objective(student, context.compute, teacher, settings), replace(schedule, repeats=settings.repeats)
 
 
 def best_so_far(context: Context) -> Callable[[list[Epoch]], bool]:

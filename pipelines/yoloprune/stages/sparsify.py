@@ -12,6 +12,7 @@ from yoloprune.results import Epoch, map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
 from yoloprune.stages.prune import cut_and_repair, select, share_kept
+from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Soft, Steered, Uniform
 from yoloprune.yolo import checkpoint
 from yoloprune.yolo.anatomy import Model
@@ -37,7 +38,7 @@ def run(context: Context) -> Product:
         if settings.strength
         else (Soft if recipe.prune.mode == "soft" else Steered)(model, prunable(families), schedule, settings.warmup)
     )
-    objective, schedule = fitting.taught(context, model, schedule, settings.teacher)
+    objective = Objective(model, context.compute, original if settings.teacher else None, recipe.distill)
     floor = COLLAPSE * map_of(context.baseline)
 
     def begin() -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import random
 from collections.abc import Iterator
 
 import torch
@@ -16,8 +15,7 @@ from yoloprune.yolo.data import Draw, Images, shuffled
 def steps(learner: Learner, images: Images, at: Position) -> Iterator[list[Batch]]:
     """This worker's micro-batches for every step that is left. One stream, so that loading runs ahead across epochs."""
     # The loader starts with the first step, and so after CUDA graphs are captured, which its threads would disturb.
-    asked, known = itertools.tee(itertools.chain.from_iterable(_draws(learner, images, at)))
-    loaded = (part | {"draws": tuple(next(known))} for part in images.batches(asked, learner.compute))
+    loaded = images.batches(itertools.chain.from_iterable(_draws(learner, images, at)), learner.compute)
     count = at.parts(learner.schedule.batch, learner.compute.world)
     while parts := list(itertools.islice(loaded, count)):
         yield parts
@@ -48,11 +46,7 @@ def _draws(learner: Learner, images: Images, at: Position) -> Iterator[list[list
     schedule, compute = learner.schedule, learner.compute
     count = at.parts(schedule.batch, compute.world)
     for epoch in range(at.epoch, schedule.epochs):
-        batches = shuffled(
-            len(images), schedule.batch, schedule.seed, schedule.drawn_in(epoch), epoch < schedule.mosaic_epochs
-        )
-        if schedule.drawn_in(epoch) < epoch:
-            random.Random(f"{schedule.seed} {epoch}").shuffle(batches)
+        batches = shuffled(len(images), schedule.batch, schedule.seed, epoch, epoch < schedule.mosaic_epochs)
         for batch in batches[at.done if epoch == at.epoch else 0 :]:
             shard = batch[compute.rank :: compute.world]
             yield [shard[part::count] for part in range(count)]

@@ -62,8 +62,6 @@ class Learner:
 
     def start_epoch(self, epoch: int, parts: int = 1) -> None:
         self.objective.train().start_epoch(epoch)
-        if self.objective.teacher and self.schedule.drawn_in(epoch) == epoch:
-            self.objective.teacher.forget()
         frozen = epoch < self.schedule.frozen_epochs
         if frozen == self._backbone_frozen:
             return

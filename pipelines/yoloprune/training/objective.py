@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from yoloprune.compute import Batch, Compute
 from yoloprune.recipe import Distill
 from yoloprune.training.graphs import captured
-from yoloprune.training.teacher import Teacher
 from yoloprune.yolo import heads
-from yoloprune.yolo.anatomy import Model, blank_images, largest_stride
+from yoloprune.yolo.anatomy import Model, blank_images, largest_stride, rows
 
 BACKGROUND = 0.01  # What an anchor without an object weighs in the feature loss; a certain object weighs 1.
+
+Run = Callable[[Tensor], heads.Outputs]
 
 
 class Adapter(nn.Module):
@@ -29,8 +30,8 @@ class Adapter(nn.Module):
         self.register_buffer("spread", torch.ones(()))
 
     def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
-        """The mean squared error at each place. Both are image, place, channel."""
-        return (self.linear(student).float() - (teacher - self.mean) / self.spread).square().mean(2)
+        """The mean squared error at each position: image, position."""
+        return (self.linear(rows(student)).float() - (rows(teacher) - self.mean) / self.spread).square().mean(2)
 
     def fit(self, student: Tensor, teacher: Tensor, weights: Tensor) -> None:
         """Least squares over rows of features. From a random start, the first steps would pull the student apart."""
@@ -51,7 +52,7 @@ class Objective(nn.Module):
         self,
         student: Model,
         compute: Compute,
-        teacher: Teacher | None = None,
+        teacher: Model | None = None,
         weights: Distill | None = None,
         first_epochs: int = 0,
     ) -> None:
@@ -61,12 +62,14 @@ class Objective(nn.Module):
         self.adapters = nn.ModuleList()
         self._compute, self._label_loss = compute, heads.LabelLoss(student)
         self._weights, self._first_epochs = weights or Distill(), first_epochs
-        self.teacher = teacher
+        # In a tuple, where nn.Module does not see it.
+        self._models = (student,) if teacher is None else (student, heads.teacher_copy(teacher, compute))
         self.release()
         self.start_epoch(0)
         if teacher is not None and self._weights.features:
-            levels = self._levels(blank_images(student, largest_stride(student)))
-            self.adapters.extend(Adapter(mine.shape[2], theirs.shape[2]) for mine, theirs, _ in levels)
+            with torch.no_grad():
+                levels = self._levels(blank_images(student, largest_stride(student)))
+            self.adapters.extend(Adapter(mine.shape[1], theirs.shape[1]) for mine, theirs, _ in levels)
             self.adapters.to(compute.device)
 
     def start_epoch(self, epoch: int) -> None:
@@ -76,24 +79,26 @@ class Objective(nn.Module):
 
     def capture(self, like: Tensor) -> None:
         """From here on, runs both models from CUDA graphs, on batches of this one shape."""
-        self._run: Callable[[Tensor], heads.Outputs] = captured(self.student, like, self._compute)
-        if self.teacher:
-            self.teacher.capture(like)
+        self._runs: list[Run] = [captured(model, like, self._compute) for model in self._models]
 
     def release(self) -> None:
         """From here on, runs both models kernel by kernel."""
-        self._run = functools.partial(heads.run, self.student, compute=self._compute)
-        if self.teacher:
-            self.teacher.release()
+        self._runs = [functools.partial(heads.run, model, compute=self._compute) for model in self._models]
 
     @torch.no_grad()
     def fit_adapters(self, batches: Iterable[Batch]) -> None:
         if not self.adapters:
             return
-        seen = [self._levels(self._compute.pixels(batch["img"])) for batch in batches]
-        for adapter, *level in zip(self.adapters, *seen, strict=True):
+        seen: list[list[tuple[Tensor, ...]]] = [[] for _ in self.adapters]
+        for batch in batches:
+            for level, (mine, theirs, weights) in zip(
+                seen, self._levels(self._compute.pixels(batch["img"])), strict=True
+            ):
+                weights, chosen = weights.flatten().topk(min(2048, weights.numel()))
+                level.append((rows(mine).flatten(0, 1)[chosen], rows(theirs).flatten(0, 1)[chosen], weights))
+        for adapter, level in zip(self.adapters, seen, strict=True):
             assert isinstance(adapter, Adapter)
-            adapter.fit(*(torch.cat(parts).flatten(0, 1) for parts in zip(*level, strict=True)))
+            adapter.fit(*map(torch.cat, zip(*level, strict=True)))
 
     def forward(self, batch: Batch, tally: Tensor | None = None) -> dict[str, Tensor]:
         """This batch's part of each loss. Summed over all parts and workers, they are the losses of the global batch.
@@ -115,34 +120,24 @@ class Objective(nn.Module):
         return _tally(self._terms(batch))
 
     def _terms(self, batch: Batch) -> list[heads.Term]:
-        mine = self._run(batch["img"])
+        mine, *taught = (run(batch["img"]) for run in self._runs)
         terms = self._label_loss.terms(mine, batch)
-        if self.teacher is None:
-            return terms
-        lesson = self.teacher.lesson(batch)
-        terms += heads.teacher_terms(mine, lesson, self.teacher.model, self._weights)
-        if self.adapters:
-            own, taught, weights = zip(*_paired(mine, lesson), strict=True)
-            with self._compute.autocast():
-                errors = [a(s, t) for a, s, t in zip(self.adapters, own, taught, strict=True)]
-            weight = torch.cat(weights, 1)
-            total = self._weights.features * (torch.cat(errors, 1) * weight).sum()
-            # It counts with the first head, whose losses are the only others that reach the shared layers.
-            terms.append(heads.Term("teacher_features", total, weight.sum()))
+        for theirs in taught:
+            terms += heads.teacher_terms(mine, theirs, self._models[-1], self._weights)
+            if self.adapters:
+                with self._compute.autocast():
+                    errors = [a(s, t) for a, s, t in zip(self.adapters, mine.features, theirs.features, strict=True)]
+                weights = heads.confidence(theirs) + BACKGROUND
+                total = self._weights.features * (torch.cat(errors, 1) * weights).sum()
+                # It counts with the first head, whose losses are the only others that reach the shared layers.
+                terms.append(heads.Term("teacher_features", total, weights.sum()))
         return terms
 
-    @torch.no_grad()
     def _levels(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        assert self.teacher is not None
-        return _paired(heads.run(self.student.eval(), images, self._compute), self.teacher.lesson({"img": images}))
-
-
-def _paired(mine: heads.Outputs, lesson: heads.Lesson) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """For each level, at the lesson's places: the student's features, the teacher's, and the weight of each place."""
-    return [
-        (heads.features_at(own, level.places), level.features, level.sure + BACKGROUND)
-        for own, level in zip(mine.features, lesson.levels, strict=True)
-    ]
+        """For each level, the student's features, the teacher's, and the weight of each position."""
+        mine, theirs = (heads.run(model.eval(), images, self._compute) for model in self._models)
+        weights = (heads.confidence(theirs) + BACKGROUND).split([level[0, 0].numel() for level in mine.features], 1)
+        return list(zip(mine.features, theirs.features, weights, strict=True))
 
 
 @torch.no_grad()

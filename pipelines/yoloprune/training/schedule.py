@@ -23,13 +23,6 @@ class Schedule:
     """The backbone does not learn in this many epochs at the start."""
     mosaic_epochs: int = 0
     """Mosaic is on in this many epochs at the start."""
-    repeats: int = 1
-    """Up to this many epochs in a row have the same batches, augmented alike, in another order."""
-
-    def drawn_in(self, epoch: int) -> int:
-        """The first of the epochs that have the same batches as this one. Such runs differ by at most one epoch."""
-        runs = math.ceil(self.epochs / self.repeats)
-        return math.ceil(epoch * runs // self.epochs * self.epochs / runs)
 
     @property
     def steps(self) -> int:

@@ -12,33 +12,40 @@ from ultralytics.utils.ops import xywh2xyxy
 from yoloprune.recipe import Distill
 from yoloprune.yolo.anatomy import Model
 from yoloprune.yolo.heads.labels import Term
-from yoloprune.yolo.heads.lessons import Lesson, at, chosen, confidence
-from yoloprune.yolo.heads.outputs import Head, Outputs
+from yoloprune.yolo.heads.outputs import Head, Outputs, decode
 
 TEMPERATURE = 2.0  # Of a classifier's softmax.
 MASKS = 64  # Of each image, the anchors that the teacher is surest of have their masks compared.
 NEAR = 0.05  # Errors under this share of an object's size, or this angle, count by their square.
 
 
-def teacher_terms(student: Outputs, lesson: Lesson, teacher: Model, weights: Distill) -> Iterator[Term]:
-    """`teacher` is the `teacher_copy` that gave the lesson."""
-    gains = teacher.args
-    if isinstance(teacher.model[-1], Classify):
+def confidence(outputs: Outputs, number: int = 0) -> Tensor:
+    """How sure a head is that an anchor holds an object: image, anchor. To a classifier all positions are alike."""
+    scores = outputs.heads[number]["scores"]
+    if scores.ndim == 2:
+        return scores.new_ones(len(scores), sum(level[0, 0].numel() for level in outputs.features))
+    return scores.amax(1).sigmoid()
+
+
+def teacher_terms(student: Outputs, taught: Outputs, teacher: Model, weights: Distill) -> Iterator[Term]:
+    """`teacher` is the `frozen_copy` that gave `taught`."""
+    head, gains = teacher.model[-1], teacher.args
+    if isinstance(head, Classify):
         if weights.scores:
-            yield _classes(student.heads[0]["scores"], lesson.heads[0]["scores"], weights.scores)
+            yield _classes(student.heads[0]["scores"], taught.heads[0]["scores"], weights.scores)
         return
-    for number, (whole, theirs) in enumerate(zip(student.heads, lesson.heads, strict=True)):
-        mine, sure = chosen(whole, lesson.anchors), confidence(theirs)
+    for number, (mine, theirs) in enumerate(zip(student.heads, taught.heads, strict=True)):
+        sure = confidence(taught, number)
         if weights.scores:
             total = _bernoulli(mine["scores"], theirs["scores"]).sum()
             yield Term("teacher_scores", weights.scores * gains["cls"] * total, sure.sum(), number)
-        sure = sure.gather(1, lesson.anchors)
         if weights.boxes:
             for name, errors in _geometry(mine, theirs, teacher):
                 yield Term(f"teacher_{name}", weights.boxes * (errors * sure).sum(), sure.sum(), number)
         if weights.boxes and "proto" in theirs:
-            sure, surest = sure.topk(min(MASKS, sure.shape[1]))
-            errors = _masks(mine, theirs, surest)
+            sure, chosen = sure.topk(min(MASKS, sure.shape[1]))
+            scale = theirs["proto"].shape[2] / (taught.features[0].shape[2] * head.stride[0])
+            errors = _masks(mine, theirs, chosen, _at(decode(head, taught, number)[:, :4], chosen) * scale)
             yield Term("teacher_masks", weights.boxes * gains["box"] * (errors * sure).sum(), sure.sum(), number)
 
 
@@ -70,19 +77,24 @@ def _geometry(mine: Head, theirs: Head, teacher: Model) -> Iterator[tuple[str, T
         yield "keypoints", errors.mean(1)
 
 
-def _masks(mine: Head, theirs: Head, anchors: Tensor) -> Tensor:
-    """The mean divergence of these anchors' masks inside the teacher's boxes: image, anchor.
+def _masks(mine: Head, theirs: Head, chosen: Tensor, boxes: Tensor) -> Tensor:
+    """The mean divergence of the chosen anchors' masks inside `boxes`: image, anchor.
 
     Whole masks are compared, since the same mask can come from other coefficients and prototypes.
     """
     own, target = (
-        (at(one["mask_coefficient"], anchors).mT @ one["proto"].flatten(2)).unflatten(2, one["proto"].shape[2:])
+        (_at(one["mask_coefficient"], chosen) @ one["proto"].flatten(2)).unflatten(2, one["proto"].shape[2:])
         for one in (mine, theirs)
     )
-    left, top, right, bottom = xywh2xyxy(at(theirs["regions"], anchors).mT)[..., None].unbind(2)
-    ys, xs = (torch.arange(count, device=own.device) for count in own.shape[2:])
+    left, top, right, bottom = xywh2xyxy(boxes)[..., None].unbind(2)
+    ys, xs = (torch.arange(count, device=boxes.device) for count in own.shape[2:])
     inside = ((ys >= top) & (ys < bottom))[..., None] & ((xs >= left) & (xs < right))[..., None, :]
     return (_bernoulli(own, target) * inside).sum((2, 3)) / inside.sum((2, 3)).clamp(min=1)
+
+
+def _at(values: Tensor, anchors: Tensor) -> Tensor:
+    """From image, value, anchor to image, chosen anchor, value."""
+    return values.take_along_dim(anchors[:, None], 2).mT
 
 
 def _extent(distances: Tensor) -> Tensor:
