@@ -3,7 +3,7 @@
     python benchmarks/scaling.py MODEL DATA.yaml [KEY=VALUE ...]
 
 All jobs distil the same cut model. Two workers first share the lone worker's batch, and then each have one as large.
-The teacher runs in every epoch. The first, which fills caches, is not counted.
+The first epoch, which fills caches, is not counted.
 Checkpoints are timed by themselves, copying and writing together, though a job writes them in the background.
 """
 
@@ -50,8 +50,7 @@ def measure(words: list[str], workers: int, batch: int, output: Path) -> dict[st
 
 if __name__ == "__main__":
     model, data, *more = sys.argv[1:]
-    words = [f"model={model}", f"data={data}", "device=cpu", "sparsify.epochs=0", "distill.epochs=3"]
-    words += ["distill.repeats=1", *more]
+    words = [f"model={model}", f"data={data}", "device=cpu", "sparsify.epochs=0", "distill.epochs=3", *more]
     alone = None
     with tempfile.TemporaryDirectory() as folder:
         for workers, batch in ((1, BATCH), (2, BATCH), (2, 2 * BATCH)):

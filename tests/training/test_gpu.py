@@ -35,8 +35,10 @@ def test_graphs_give_the_losses_and_gradients_of_plain_execution(finished, train
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_mixed_precision_trains_and_resumes(lesson, tiny_job, dtype):
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_mixed_precision_trains_and_resumes(lesson, tiny_job, dtype, optimizer):
     settings = {"compute": on_gpu(tiny_job, dtype).compute, "epochs": 6, "steps_per_epoch": 12, "lr": 1e-4}
+    settings["optimizer"] = optimizer
     with pytest.raises(KeyboardInterrupt):
         lesson(**settings).stop_at(13).run()
     resumed = lesson(**settings)
