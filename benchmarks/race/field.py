@@ -10,6 +10,7 @@ from benchmarks.race.verdict import best, means
 
 PEER_EPOCHS = 30
 CONTROL_RATE = 5e-4
+TRAINING, LOSSES = ("sparsify", "distill"), ("scores", "boxes", "features")
 MARGIN = 0.92  # Of a time limit, since an epoch's time varies.
 
 
@@ -67,22 +68,32 @@ def _peers(
 
 
 def _variants(done: dict[str, Entry], keep: float, peer: Entry | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    def ours(variant: str) -> Entry | None:
+        return next((entry for entry in means(done.values(), "yoloprune", keep) if entry.variant == variant), None)
+
     yield from ((preset, {"preset": preset}) for preset in ("oneshot", "default", "slimming"))
-    default = next((entry for entry in means(done.values(), "yoloprune", keep) if entry.variant == "default"), None)
-    if default is None:
+    default, oneshot = ours("default"), ours("oneshot")
+    if not (peer and default and oneshot):
         return
-    if peer:
-        yield "quarter-time", epochs_for(MARGIN * peer.seconds / 4, default, ["distill"])
-        yield "peer-time", epochs_for(MARGIN * peer.seconds, default, ["sparsify", "distill"])
-    yield "no-sparsify", epochs_for(default.seconds, default, ["distill"])
-    yield from ((f"no-{loss}", {f"distill.{loss}": 0}) for loss in ("scores", "boxes", "features"))
+    yield "quarter-time", epochs_for(MARGIN * peer.seconds / 4, default, ["distill"], oneshot.seconds)
+    yield "peer-time", (epochs := epochs_for(MARGIN * peer.seconds, default, TRAINING))
+    if whole := ours("peer-time"):
+        yield "no-sparsify", epochs_for(whole.seconds, whole, ["distill"], oneshot.seconds)
+        yield from ((f"no-{loss}", epochs | {f"distill.{loss}": 0}) for loss in LOSSES)
+        untaught = {f"distill.{loss}": 0 for loss in LOSSES}
+        yield "no-teacher", epochs | untaught
+        if quicker := ours("no-teacher"):
+            yield "no-teacher-longer", epochs_for(whole.seconds, quicker, TRAINING) | untaught
 
 
-def epochs_for(seconds: float, default: Entry, stages: Sequence[str]) -> dict[str, int]:
-    """The default's epochs in these stages, scaled so that a job which trains in no others takes about this long."""
-    fixed = default.seconds - sum(default.epoch_seconds.values())
-    scale = (seconds - fixed) / sum(default.epoch_seconds[stage] for stage in stages)
+def epochs_for(seconds: float, like: Entry, stages: Sequence[str], fixed: float | None = None) -> dict[str, int]:
+    """The epochs of `like` in these stages, scaled so that a job which trains in no others takes about this long.
+
+    `fixed` is the time outside epochs, if it is not that of `like`.
+    """
+    fixed = fixed or like.seconds - sum(like.epoch_seconds.values())
+    scale = (seconds - fixed) / sum(like.epoch_seconds[stage] for stage in stages)
     return {
         f"{stage}.epochs": max(1, round(scale * count)) if stage in stages else 0
-        for stage, count in default.epochs.items()
+        for stage, count in like.epochs.items()
     }

@@ -1,10 +1,12 @@
 """The race's peer and its arithmetic. Nothing here is timed."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from benchmarks.race import lamp
-from benchmarks.race.field import epochs_for
+from benchmarks.race.field import LOSSES, contestants, epochs_for
 from benchmarks.race.record import Entry
 from benchmarks.race.verdict import verdict
 from tests.models import untrained
@@ -52,3 +54,27 @@ def test_epochs_are_scaled_to_the_time_that_the_other_stages_leave():
     default = entry("yoloprune", "default", 0, 0, 550, epoch_seconds=stages, epochs=epochs)
     assert epochs_for(300, default, ["sparsify", "distill"]) == {"sparsify.epochs": 2, "distill.epochs": 10}
     assert epochs_for(550, default, ["distill"]) == {"sparsify.epochs": 0, "distill.epochs": 25}
+    assert epochs_for(110, default, ["distill"], fixed=30) == {"sparsify.epochs": 0, "distill.epochs": 4}
+
+
+def test_the_peer_distils_at_its_better_rate_and_the_ablations_get_the_time_of_the_whole_recipe():
+    def by_ultralytics(_, keep, **settings):
+        return {"val": {0.002: 40, 0.005: 45}.get(settings["lr0"], 0), "seconds": 500, "settings": settings}
+
+    def by_yoloprune(_, settings):
+        counts = (
+            {"sparsify": 0, "distill": 0} if settings.get("preset") == "oneshot" else {"sparsify": 8, "distill": 80}
+        )
+        counts = {stage: settings.get(f"{stage}.epochs", count) for stage, count in counts.items()}
+        pace = 10 if any(settings.get(f"distill.{loss}", 1) for loss in LOSSES) else 5
+        spent = {stage: pace * count for stage, count in counts.items()}
+        return {"val": 0, "seconds": 20 + sum(spent.values()), "epochs": counts, "epoch_seconds": spent}
+
+    track = SimpleNamespace(unpruned=lambda _: {"val": 50}, by_ultralytics=by_ultralytics, by_yoloprune=by_yoloprune)
+    done = {}
+    for one in contestants(track, done, [0.1], [0.002, 0.005], [0]):
+        done[one.name] = entry(one.kind, one.variant, test=0, keep=one.keep, **one.run(one.name))
+    assert [name for name in done if "distilled" in name] == ["peer-10-lr0.005-distilled"]
+    seconds = {entry.variant: entry.seconds for entry in done.values()}
+    assert 100 < seconds["quarter-time"] <= 125 and 450 < seconds["peer-time"] <= 500
+    assert seconds["no-teacher"] < seconds["no-teacher-longer"] == seconds["no-sparsify"] == seconds["peer-time"]
