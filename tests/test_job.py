@@ -14,6 +14,7 @@ from tests.models import bench_of, stage_file
 from tests.yolo.stock import run_stock, stock_map
 from yoloprune import cli
 from yoloprune.results import Result
+from yoloprune.stages import sparsify
 from yoloprune.yolo import architecture, checkpoint
 from yoloprune.yolo.anatomy import layers
 
@@ -216,6 +217,14 @@ def test_a_collapsed_model_is_never_handed_on(job):
     sparse = stage(result, "sparsify")
     assert sparse.history[-1].accuracy.map < 0.05 and sparse.kept_epoch == 0
     assert sparse.accuracy == result.before.accuracy and "ended collapsed" in sparse.warnings[1]
+
+
+def test_sparse_training_is_not_taken_for_collapsed_because_its_first_cut_was_deep(job, monkeypatch):
+    """A baseline that is three times the true one puts every epoch under half of it."""
+    true = sparsify.map_of
+    monkeypatch.setattr(sparsify, "map_of", lambda done: 3 * true(done))
+    sparse = stage(yoloprune.compress(**job, sparsify={"epochs": 1}), "sparsify")
+    assert sparse.kept_epoch == 1 and not any("collapsed" in warning for warning in sparse.warnings)
 
 
 def test_the_classic_recipe_says_when_gammas_stay_put_or_are_large(job, trained, tmp_path):

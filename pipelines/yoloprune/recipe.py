@@ -159,7 +159,7 @@ class Prune(Settings):
     bottlenecks: bool = True
     """Remove a whole bottleneck where that costs less than narrowing. A section with a lowered `max_cut` keeps them."""
     step: int | None = Field(None, ge=1)
-    """Every width that changes becomes a multiple of this. Unset: 16, or 8 for a goal near the deepest cut at 16."""
+    """Every width that changes becomes a multiple of this. Unset: 16, or 8 for a share near the deepest cut at 16."""
     min_width: int = Field(8, ge=1)
     """No layer is cut below this many channels."""
     max_cut: Limits = Limits()
@@ -167,7 +167,7 @@ class Prune(Settings):
     protect: Annotated[list[str], BeforeValidator(_names)] = []
     """Layers whose outputs stay whole: numbers or names as `inspect` prints them, with `*` as a wildcard."""
     repair: Literal["refit", "batchnorm", "none"] = "refit"
-    """`refit` solves the dense layers again by least squares; `batchnorm` only renews BatchNorm's statistics."""
+    """`refit` solves the dense layers again by least squares, `batchnorm` renews statistics, `none` does neither."""
 
 
 class Distill(Settings):

@@ -208,7 +208,7 @@ class Findings(Value):
     setup: Setup | None = None
     history: list[Epoch] = []
     kept_epoch: int | None = None
-    """The epoch whose weights were handed on; 0 means the weights that the stage was given."""
+    """The epoch whose weights were handed on; 0 means those that training began with."""
     sparsity: Sparsity | None = None
     gammas: Histogram | None = None
     widths: list[Width] = []

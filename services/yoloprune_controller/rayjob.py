@@ -66,7 +66,7 @@ def build(job: Object, assignment: Assignment, queue: str | None, profile: Profi
             {
                 "groupName": f"workers-{size}",
                 **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), count),
-                # Ray gives a worker one of these CPUs, so no pod gets more workers than it is sized for.
+                # A worker takes one of these CPUs, or else a GPU, so no pod gets more workers than it is sized for.
                 "rayStartParams": {"num-cpus": str(size)},
                 "template": {
                     "metadata": {"labels": labels},

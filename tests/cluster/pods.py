@@ -65,7 +65,7 @@ class Pods:
             return
         if groups:  # Without workers the entrypoint never joins Ray.
             cpus = _cpus(spec["headGroupSpec"]) + sum(_cpus(group) * group["replicas"] for group in groups)
-            self._start_ray(port, cpus, *workers)
+            self._start_ray(port, cpus, workers[0])  # The groups differ only in size.
         self._entrypoint = self._spawn(["/bin/bash", "-ce", f"exec {self._rayjob['spec']['entrypoint']}"], head)
 
     def job_status(self):

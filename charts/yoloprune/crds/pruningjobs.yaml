@@ -295,7 +295,7 @@ spec:
                   step:
                     minimum: 1
                     type: integer
-                    description: 'Every width that changes becomes a multiple of this. Unset: 16, or 8 for a goal near the
+                    description: 'Every width that changes becomes a multiple of this. Unset: 16, or 8 for a share near the
                       deepest cut at 16.'
                   min_width:
                     description: No layer is cut below this many channels.
@@ -329,8 +329,8 @@ spec:
                       maxLength: 200
                     maxItems: 500
                   repair:
-                    description: '`refit` solves the dense layers again by least squares; `batchnorm` only renews BatchNorm''s
-                      statistics.'
+                    description: '`refit` solves the dense layers again by least squares, `batchnorm` renews statistics, `none`
+                      does neither.'
                     enum:
                     - refit
                     - batchnorm

@@ -20,7 +20,7 @@ from yoloprune.yolo.anatomy import Model
 USUAL_EPOCHS, LEAST_STEPS = 3, 360
 START_FILE = "start.pt"
 WORTH_CUTTING = 0.9  # A first cut must keep less than this share of the model that it is given.
-COLLAPSE = 0.5  # Of the baseline's mAP.
+COLLAPSE = 0.5  # Of the mAP that training starts from, which a deep first cut leaves far under the baseline.
 LARGE_GAMMA = 5.0
 STILL = 0.05  # Gammas did not move if their smallest tenth fell by less than this share.
 
@@ -39,7 +39,7 @@ def run(context: Context) -> Product:
         else (Soft if recipe.prune.mode == "soft" else Steered)(model, prunable(families), schedule, settings.warmup)
     )
     objective = Objective(model, context.compute, original if settings.teacher else None, recipe.distill)
-    floor = COLLAPSE * map_of(context.baseline)
+    floor = COLLAPSE * score
 
     def begin() -> None:
         if isinstance(penalty, Steered):
@@ -48,7 +48,7 @@ def run(context: Context) -> Product:
 
     def keeps(history: list[Epoch]) -> bool:
         if history[-1].accuracy.map < floor:
-            reporter.warn("Accuracy has collapsed to under half of the baseline. Such an epoch is never handed on.")
+            reporter.warn("Accuracy has collapsed to under half of what it was. Such an epoch is never handed on.")
         return history[-1].accuracy.map >= floor
 
     trained = fitting.fit(context, objective, schedule, keeps, penalty, begin, lambda ema: gammas.sparsity(ema, masks))

@@ -9,7 +9,7 @@ from yoloprune_controller.schedules.resource import SCHEDULE_LABEL, JobTemplate,
 
 EPOCHS = 20
 ADAMW_RATE = 5e-4
-"""`distill`'s rate. The recipe's default for `train` is for new weights, and would undo much of what a model knows."""
+"""The recipe's default for `train` is for new weights, and would undo much of what a model knows."""
 TTL = "ttlSecondsAfterFinished"
 STEM_LENGTH = 47
 
