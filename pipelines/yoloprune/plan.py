@@ -11,7 +11,7 @@ from yoloprune.recipe import Goal, Recipe, Target
 from yoloprune.results import Inputs, StageName, StageResult, lineage_of, map_of
 
 # Raise a stage's number when the same settings would give another result, so that stored stages are not reused.
-ALGORITHM: dict[StageName, int] = {"prepare": 1, "train": 1, "sparsify": 2, "prune": 2, "distill": 2, "export": 2}
+ALGORITHM: dict[StageName, int] = {"prepare": 1, "train": 1, "sparsify": 3, "prune": 3, "distill": 3, "export": 2}
 TRAINING: tuple[StageName, ...] = ("train", "sparsify", "distill")
 ROUND: tuple[StageName, ...] = ("sparsify", "prune", "distill")
 # The settings of `distill` that sparsify does not share with it.

@@ -9,7 +9,7 @@ from yoloprune.pruning.groups import find_families, prunable
 from yoloprune.training import learner as learning
 from yoloprune.training.objective import Objective
 from yoloprune.training.penalty import Soft, Steered, Uniform
-from yoloprune.training.schedule import MOMENTUM, Schedule, default_epochs, default_rate
+from yoloprune.training.schedule import MOMENTUM, Schedule, default_epochs, default_rate, haste
 from yoloprune.yolo.anatomy import layers
 
 
@@ -96,6 +96,11 @@ def test_gamma_moves_by_the_same_step_whatever_the_precision_or_clipping(bench, 
 @pytest.mark.parametrize(("steps_per_epoch", "epochs"), [(6250, 4), (100, 4), (31, 13), (2, 40)])
 def test_small_datasets_get_more_epochs(steps_per_epoch, epochs):
     assert default_epochs(4, 400, steps_per_epoch) == epochs
+
+
+@pytest.mark.parametrize(("steps", "factor"), [(5000, 1), (900, 1), (400, 1.5), (225, 2), (1, 2)])
+def test_a_run_with_too_few_steps_gets_up_to_twice_the_rate(steps, factor):
+    assert haste(steps, 900) == pytest.approx(factor)
 
 
 def test_the_default_rate_rises_with_the_share_of_accuracy_that_is_lost():

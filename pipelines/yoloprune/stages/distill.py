@@ -7,6 +7,7 @@ from yoloprune.results import map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
 from yoloprune.training.objective import Objective
+from yoloprune.training.schedule import haste
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 860  # For each halving of the FLOPs.
 
@@ -15,6 +16,8 @@ def run(context: Context) -> Product:
     settings = context.recipe.distill
     length = (round(usual * _halvings(context)) for usual in (USUAL_EPOCHS, LEAST_STEPS))
     schedule = fitting.schedule_for(context, settings, map_of(context.previous), *length)
+    if settings.epochs and not settings.lr:
+        schedule = replace(schedule, lr=schedule.lr * haste(schedule.steps, LEAST_STEPS))
     schedule = replace(schedule, frozen_epochs=settings.freeze_epochs)
     teacher = context.model(context.baseline) if settings.scores or settings.boxes or settings.features else None
     objective = Objective(context.model(context.previous), context.compute, teacher, settings)

@@ -9,6 +9,7 @@ MOMENTUM = 0.937
 FINAL_RATE = 0.02
 FULL_RATES: dict[Optimizer, float] = {"muon": 4e-3, "adamw": 4e-3, "sgd": 1e-2}  # For a model that has lost everything.
 LEAST_LOST = 0.01
+MOST_HASTE = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ def default_rate(optimizer: Optimizer, score: float, baseline: float) -> float:
     """A model that is nearly whole only gains noise from a high rate, while one that has lost much has far to go."""
     lost = max(LEAST_LOST, 1 - score / baseline) if baseline else 1.0
     return float(f"{FULL_RATES[optimizer] * math.sqrt(lost):.2g}")
+
+
+def haste(steps: int, enough: int) -> float:
+    """What the rate of a run is multiplied by if it has fewer steps than it needs, and so must get further in each."""
+    return min(MOST_HASTE, math.sqrt(max(1, enough / steps)))
 
 
 def default_epochs(usual: int, least_steps: int, steps_per_epoch: int) -> int:
