@@ -10,12 +10,11 @@ import argparse
 import json
 import tempfile
 
-import torch
-
 from benchmarks.large_dataset import Watch, peak_mib
 from yoloprune import demo, plan
 from yoloprune.compute import Compute
 from yoloprune.progress import Reporter
+from yoloprune.pruning.repair import recalibrate
 from yoloprune.recipe import Recipe
 from yoloprune.sources import read_sources
 from yoloprune.stages import prune
@@ -45,12 +44,11 @@ def measure(model: str, imgsz: int, images: int, amp: bool, scratch: str) -> dic
     return {"peak_mib": peak_mib(), "seconds_and_peak_mib": each}
 
 
-@torch.no_grad()
 def _enliven(context: Context) -> None:
     """In place of training. With fresh statistics the signal fades out, and arithmetic on such numbers is slow."""
     model = context.model(context.previous)
     batch = next(context.bench.calibration(model, 2, shared=False, activity="measuring BatchNorm"))
-    torch.optim.swa_utils.update_bn([context.compute.pixels(batch["img"])], model)
+    recalibrate(model, [batch], context.compute)
     context.workspace.file(context.previous, MODEL_FILE).write(checkpoint.dump(model))
 
 
