@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     for name in ("model", "data", "folder"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--keep", type=float, nargs="+", default=[0.25, 0.1], help="shares of the FLOPs")
-    parser.add_argument("--rates", type=float, nargs="+", default=[2e-3, 5e-3], help="of the peer's AdamW")
+    parser.add_argument("--rates", type=float, nargs="+", default=[7e-4, 2e-3, 5e-3], help="of the peer's AdamW")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--imgsz", type=int, help="default: the checkpoint's")
     parser.add_argument("--batch", type=int, default=16)

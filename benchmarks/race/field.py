@@ -43,7 +43,7 @@ def contestants(
         for seed in seeds:
             yield from _peers(track, done, keep, rates, seed)
         peer = best(means(done.values(), "peer", keep))
-        if peer:
+        if peer and keep == max(goals):  # Its peer takes the longest, so this one control is strict for every goal.
             settings = {"keep": 1, "lr0": CONTROL_RATE, "time": peer.seconds / 3600, "close_mosaic": 2}
             yield Contestant("trained_on", keep, "", 0, partial(track.by_ultralytics, **settings))
         for seed in seeds:
@@ -55,7 +55,7 @@ def contestants(
 def _peers(
     track: Track, done: dict[str, Entry], keep: float, rates: Sequence[float], seed: int
 ) -> Iterator[Contestant]:
-    """At each rate, and then with distillation at the better one."""
+    """At each rate, and then with distillation at the best one."""
 
     def peer(rate: float, distilled: bool) -> Contestant:
         settings = {"keep": keep, "epochs": PEER_EPOCHS, "lr0": rate, "seed": seed, "distill_model": distilled}

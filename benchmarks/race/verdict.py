@@ -25,7 +25,7 @@ def best(entries: Iterable[Entry]) -> Entry | None:
 
 def verdict(entries: list[Entry], keep: float) -> Verdict | None:
     peers, ours = means(entries, "peer", keep), means(entries, "yoloprune", keep)
-    reference, peer = best(means(entries, "original", 1) + means(entries, "trained_on", keep)), best(peers)
+    reference, peer = best(one for one in entries if one.kind in ("original", "trained_on")), best(peers)
     if not (reference and peer):
         return None
     level = [entry for entry in ours if entry.val >= peer.val and entry.test >= peer.test]
