@@ -11,11 +11,11 @@ from yoloprune.recipe import Goal, Recipe, Target
 from yoloprune.results import Inputs, StageName, StageResult, lineage_of, map_of
 
 # Raise a stage's number when the same settings would give another result, so that stored stages are not reused.
-ALGORITHM: dict[StageName, int] = {"prepare": 1, "train": 1, "sparsify": 3, "prune": 3, "distill": 3, "export": 2}
+ALGORITHM: dict[StageName, int] = {"prepare": 1, "train": 1, "sparsify": 4, "prune": 3, "distill": 4, "export": 2}
 TRAINING: tuple[StageName, ...] = ("train", "sparsify", "distill")
 ROUND: tuple[StageName, ...] = ("sparsify", "prune", "distill")
 # The settings of `distill` that sparsify does not share with it.
-SCHEDULE = ("epochs", "optimizer", "lr", "freeze_epochs")
+SCHEDULE = ("epochs", "optimizer", "lr", "freeze_epochs", "teacher_epochs")
 # Two shares of the FLOPs that are nearer than this factor are not worth a round between them.
 LEAST_GAP = 1.1
 

@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from tests.training.tiny import assert_same, model_of
+from yoloprune.recipe import Distill
 from yoloprune.training import checkpoints, loop
 from yoloprune.training.objective import Objective
 
 
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(lesson, store_root):
-    phases = {"mosaic_epochs": 2, "frozen_epochs": 2}
+    phases = {"mosaic_epochs": 2, "frozen_epochs": 2, "untaught_epochs": 1}
     whole = lesson(**phases).run()
     with pytest.raises(KeyboardInterrupt):
         lesson(store_root, **phases).stop_at(3).run()
@@ -49,6 +50,29 @@ def test_the_teacher_never_changes_and_all_three_of_its_losses_count(lesson, tin
     assert all(result.history[-1].losses[f"teacher_{term}"] > 0 for term in ("scores", "boxes", "features"))
 
 
+def test_the_teacher_does_not_run_in_untaught_epochs_or_when_all_its_losses_are_off(lesson, tiny_job):
+    made, steps, seen = lesson(untaught_epochs=2), [], []
+    teacher = made.learner.objective._models[1]
+    teacher.model[0].register_forward_hook(lambda *_: seen.extend(steps[-1:]))
+    history = made.before_steps(steps.append).run().history
+    assert seen == [0, 1]
+    assert ["teacher_boxes" in epoch.losses for epoch in history] == [True, False, False]
+
+    silent = Objective(made.student, made.bench.compute, made.teacher, Distill(scores=0, boxes=0, features=0))
+    assert silent._models == (made.student,)
+
+
+def test_the_feature_loss_reaches_both_branches_of_the_head_but_not_their_last_layers(lesson):
+    made = lesson()
+    bench, head = made.bench, made.student.model[-1]
+    batch = next(bench.calibration(made.student, 8, shared=False, activity=""))
+    made.learner.start_epoch(0)
+    made.learner.objective(bench.compute.load(batch))["teacher_features"].backward()
+    for branch in (*head.cv2, *head.cv3):
+        assert all(weight.grad.any() for weight in branch[-2].parameters() if weight.ndim > 1)
+        assert branch[-1].weight.grad is None
+
+
 def test_a_student_equal_to_its_teacher_has_nothing_to_learn_from_it(lesson, tiny_job):
     bench, teacher = lesson().bench, model_of(tiny_job)
     objective = Objective(copy.deepcopy(teacher), bench.compute, teacher)
@@ -56,7 +80,7 @@ def test_a_student_equal_to_its_teacher_has_nothing_to_learn_from_it(lesson, tin
     objective.fit_adapters(batches)
     losses = objective.eval()(bench.compute.load(batches[0]))
     assert abs(losses["teacher_scores"]) < 1e-4 and abs(losses["teacher_boxes"]) < 1e-4
-    assert losses["teacher_features"] < 0.01
+    assert losses["teacher_features"] < 0.03
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_the_kept_epoch_is_handed_on(lesson, tiny_job):

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch_pruning.pruner import function as surgery
 
 from yoloprune.pruning.groups import Choice, Group, Slot, removed_bottlenecks
-from yoloprune.pruning.probing import watching
 from yoloprune.yolo import blocks
 from yoloprune.yolo.anatomy import Layer, Model, every_branch, layers, part_of
+from yoloprune.yolo.hooks import watching
 
 
 def removed_outputs(choice: Choice) -> dict[str, list[int]]:

@@ -1,8 +1,6 @@
-"""Watching a model's layers while it runs on calibration images."""
+"""How the loss on calibration images depends on a model's layers."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -10,23 +8,7 @@ from torch import Tensor, nn
 from yoloprune.compute import Batch, Compute
 from yoloprune.yolo import heads
 from yoloprune.yolo.anatomy import Model
-
-Watcher = Callable[[str, Tensor], object]
-
-
-@contextlib.contextmanager
-def watching(modules: Mapping[str, nn.Module], watcher: Watcher, *, inputs: bool = False) -> Iterator[None]:
-    """Calls `watcher` with each module's name and its output or, before it runs, its input."""
-    with contextlib.ExitStack() as hooks:
-        for name, module in modules.items():
-
-            def hook(_: nn.Module, given: Any, *made: Tensor, name: str = name) -> None:
-                watcher(name, given[0] if inputs else made[0])
-
-            hooks.enter_context(
-                module.register_forward_pre_hook(hook) if inputs else module.register_forward_hook(hook)
-            )
-        yield
+from yoloprune.yolo.hooks import watching
 
 
 def loss_on(model: Model, batch: Batch, compute: Compute) -> Tensor:

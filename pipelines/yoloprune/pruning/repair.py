@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from yoloprune.compute import Batch, Compute
 from yoloprune.pruning.cut import kept, removed_outputs, shift_output
 from yoloprune.pruning.groups import Choice
-from yoloprune.pruning.probing import sensitivities, watching
+from yoloprune.pruning.probing import sensitivities
 from yoloprune.yolo import heads
 from yoloprune.yolo.anatomy import Layer, Model, layers, positions
+from yoloprune.yolo.hooks import watching
 
 ROWS_PER_UNKNOWN = 12
 MIN_ROWS = 8192

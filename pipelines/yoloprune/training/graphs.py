@@ -21,9 +21,9 @@ class _Plain(nn.Module):
         super().__init__()
         self.model, self._compute = model, compute
 
-    def forward(self, images: Tensor) -> tuple[list[dict[str, Tensor]], list[Tensor]]:
+    def forward(self, images: Tensor) -> tuple[list[dict[str, Tensor]], list[Tensor], list[Tensor]]:
         outputs = heads.run(self.model, images, self._compute)
-        return outputs.heads, outputs.features
+        return outputs.heads, outputs.features, outputs.hidden
 
 
 def captured(model: Model, like: Tensor, compute: Compute) -> Callable[[Tensor], heads.Outputs]:

@@ -1,6 +1,7 @@
 """What training minimises: the loss on the labels and, given a teacher, the distance from it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 
 import torch
@@ -15,10 +16,11 @@ from yoloprune.yolo.anatomy import Model, blank_images, largest_stride, rows
 BACKGROUND = 0.01  # What an anchor without an object weighs in the feature loss; a certain object weighs 1.
 
 Run = Callable[[Tensor], heads.Outputs]
+Place = tuple[Tensor, Tensor, Tensor]  # The student's features, the teacher's, and the weight of each position.
 
 
 class Adapter(nn.Module):
-    """Predicts the teacher's standardised features at one level from the student's."""
+    """Predicts the teacher's standardised features in one place from the student's."""
 
     mean: Tensor
     spread: Tensor
@@ -62,18 +64,24 @@ class Objective(nn.Module):
         self.adapters = nn.ModuleList()
         self._compute, self._label_loss = compute, heads.LabelLoss(student)
         self._weights, self._first_epochs = weights or Distill(), first_epochs
+        if not (self._weights.scores or self._weights.boxes or self._weights.features):
+            teacher = None
         # In a tuple, where nn.Module does not see it.
         self._models = (student,) if teacher is None else (student, heads.teacher_copy(teacher, compute))
         self.release()
         self.start_epoch(0)
         if teacher is not None and self._weights.features:
             with torch.no_grad():
-                levels = self._levels(blank_images(student, largest_stride(student)))
-            self.adapters.extend(Adapter(mine.shape[1], theirs.shape[1]) for mine, theirs, _ in levels)
+                places = self._places(blank_images(student, largest_stride(student)))
+            self.adapters.extend(Adapter(mine.shape[1], theirs.shape[1]) for mine, theirs, _ in places)
             self.adapters.to(compute.device)
 
-    def start_epoch(self, epoch: int) -> None:
-        """Weighs two heads as Ultralytics does in this epoch. Fine-tuning goes on where its training ends."""
+    def start_epoch(self, epoch: int, taught: bool = True) -> None:
+        """Weighs two heads as Ultralytics does in this epoch. Fine-tuning goes on where its training ends.
+
+        In an epoch that is not `taught`, the teacher does not run and the adapters get no gradient.
+        """
+        self._taught = taught
         last = self._first_epochs - 1
         self._shares = self._label_loss.shares(epoch / max(last, 1) if self._first_epochs else 1.0)
 
@@ -91,14 +99,13 @@ class Objective(nn.Module):
             return
         seen: list[list[tuple[Tensor, ...]]] = [[] for _ in self.adapters]
         for batch in batches:
-            for level, (mine, theirs, weights) in zip(
-                seen, self._levels(self._compute.pixels(batch["img"])), strict=True
-            ):
+            places = self._places(self._compute.pixels(batch["img"]))
+            for place, (mine, theirs, weights) in zip(seen, places, strict=True):
                 weights, chosen = weights.flatten().topk(min(2048, weights.numel()))
-                level.append((rows(mine).flatten(0, 1)[chosen], rows(theirs).flatten(0, 1)[chosen], weights))
-        for adapter, level in zip(self.adapters, seen, strict=True):
+                place.append((rows(mine).flatten(0, 1)[chosen], rows(theirs).flatten(0, 1)[chosen], weights))
+        for adapter, place in zip(self.adapters, seen, strict=True):
             assert isinstance(adapter, Adapter)
-            adapter.fit(*map(torch.cat, zip(*level, strict=True)))
+            adapter.fit(*map(torch.cat, zip(*place, strict=True)))
 
     def forward(self, batch: Batch, tally: Tensor | None = None) -> dict[str, Tensor]:
         """This batch's part of each loss. Summed over all parts and workers, they are the losses of the global batch.
@@ -120,24 +127,29 @@ class Objective(nn.Module):
         return _tally(self._terms(batch))
 
     def _terms(self, batch: Batch) -> list[heads.Term]:
-        mine, *taught = (run(batch["img"]) for run in self._runs)
+        mine, *taught = (run(batch["img"]) for run in (self._runs if self._taught else self._runs[:1]))
         terms = self._label_loss.terms(mine, batch)
         for theirs in taught:
             terms += heads.teacher_terms(mine, theirs, self._models[-1], self._weights)
             if self.adapters:
-                with self._compute.autocast():
-                    errors = [a(s, t) for a, s, t in zip(self.adapters, mine.features, theirs.features, strict=True)]
                 weights = heads.confidence(theirs) + BACKGROUND
-                total = self._weights.features * (torch.cat(errors, 1) * weights).sum()
+                places = zip(self.adapters, _compared(mine, theirs, weights), strict=True)
+                with self._compute.autocast():
+                    errors = [(adapter(own, target) * weight).sum() for adapter, (own, target, weight) in places]
+                total = self._weights.features * torch.stack(errors).sum()
                 # It counts with the first head, whose losses are the only others that reach the shared layers.
                 terms.append(heads.Term("teacher_features", total, weights.sum()))
         return terms
 
-    def _levels(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """For each level, the student's features, the teacher's, and the weight of each position."""
+    def _places(self, images: Tensor) -> list[Place]:
         mine, theirs = (heads.run(model.eval(), images, self._compute) for model in self._models)
-        weights = (heads.confidence(theirs) + BACKGROUND).split([level[0, 0].numel() for level in mine.features], 1)
-        return list(zip(mine.features, theirs.features, weights, strict=True))
+        return _compared(mine, theirs, heads.confidence(theirs) + BACKGROUND)
+
+
+def _compared(mine: heads.Outputs, theirs: heads.Outputs, weights: Tensor) -> list[Place]:
+    """`weights` is image, anchor."""
+    by_level = itertools.cycle(weights.split([level[0, 0].numel() for level in mine.features], 1))
+    return list(zip(mine.features + mine.hidden, theirs.features + theirs.hidden, by_level, strict=False))
 
 
 @torch.no_grad()

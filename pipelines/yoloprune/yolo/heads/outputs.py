@@ -14,6 +14,7 @@ from ultralytics.utils.torch_utils import fuse_conv_and_bn
 
 from yoloprune.compute import Compute
 from yoloprune.yolo.anatomy import Model
+from yoloprune.yolo.hooks import watching
 
 Head = dict[str, Tensor]
 
@@ -28,6 +29,8 @@ class Outputs:
     """
     features: list[Tensor]
     """What the head reads at each level."""
+    hidden: list[Tensor]
+    """What the first head's last layers read: at each level for the boxes, and then at each for the classes."""
 
     def stock(self, number: int = 0) -> dict[str, Any]:
         """One head's outputs as Ultralytics' losses and decoders take them."""
@@ -42,14 +45,16 @@ def run(model: Model, images: Tensor, compute: Compute) -> Outputs:
     As in Ultralytics, the one-to-one head passes no gradient to the shared layers while the model trains.
     """
     head = model.model[-1]
-    with compute.autocast():
+    hidden: dict[str, Tensor] = {}
+    with compute.autocast(), watching(ends := _last_layers(head), hidden.setdefault, inputs=True):
         features = _features(model, images)
         if isinstance(head, Classify):
             with _mode(head, training=True):  # Its own flag only decides whether it takes the softmax.
                 heads = [{"scores": head(features[0] if len(features) == 1 else features)}]
         else:
             heads = _dense_heads(head, features)
-    return Outputs([{name: value.float() for name, value in one.items()} for one in heads], features)
+    heads = [{name: value.float() for name, value in one.items()} for one in heads]
+    return Outputs(heads, features, [hidden[name] for name in ends])
 
 
 def predict(model: Model, images: Tensor, compute: Compute) -> tuple[Tensor, ...]:
@@ -119,6 +124,11 @@ def _features(model: Model, images: Tensor) -> list[Tensor]:
         last = layer(inputs(layer.f))
         kept.append(last if layer.i in model.save else None)
     return inputs(head.f if isinstance(head.f, list) else [head.f])
+
+
+def _last_layers(head: nn.Module) -> dict[str, nn.Module]:
+    branches = [*head.cv2, *head.cv3] if isinstance(head, Detect) else []
+    return {str(number): branch[-1] for number, branch in enumerate(branches)}
 
 
 def _dense_heads(head: Detect, features: list[Tensor]) -> list[Head]:
