@@ -15,7 +15,7 @@ ALGORITHM: dict[StageName, int] = {"prepare": 1, "train": 1, "sparsify": 4, "pru
 TRAINING: tuple[StageName, ...] = ("train", "sparsify", "distill")
 ROUND: tuple[StageName, ...] = ("sparsify", "prune", "distill")
 # The settings of `distill` that sparsify does not share with it.
-SCHEDULE = ("epochs", "optimizer", "lr", "freeze_epochs", "teacher_epochs")
+SCHEDULE = ("epochs", "optimizer", "lr", "freeze_epochs")
 # Two shares of the FLOPs that are nearer than this factor are not worth a round between them.
 LEAST_GAP = 1.1
 

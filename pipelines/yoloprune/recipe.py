@@ -181,8 +181,6 @@ class Distill(Settings):
     """Peak learning rate of the cosine schedule. Unset: it rises with the accuracy that the model has lost."""
     freeze_epochs: int = Field(0, ge=0)
     """The backbone's weights stay fixed for this many epochs at the start."""
-    teacher_epochs: int | None = Field(None, ge=1)
-    """The teacher takes part in this many epochs at the start. Unset: all, or fewer under a quarter of the FLOPs."""
     scores: float = Field(1.0, ge=0)
     """Weight of the loss on the teacher's class scores or logits."""
     boxes: float = Field(1.0, ge=0)
@@ -219,7 +217,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "bottlenecks": False,
             "max_cut": {"backbone": 0.75, "neck": 0.9, "head": 0.25},
         },
-        "distill": {"epochs": 50, "optimizer": "sgd", "lr": 0.001, "freeze_epochs": 10, "teacher_epochs": 50},
+        "distill": {"epochs": 50, "optimizer": "sgd", "lr": 0.001, "freeze_epochs": 10},
     },
 }
 # docs/export.md says where each step comes from.

@@ -18,7 +18,7 @@ def folder(tmp_path_factory):
 def ranks(tiny_job, folder):
     two_workers.stopped_midway(tiny_job, folder / "long", ALONE)
     pieces = ["plain", "with_muon", "tight", "one_bad_batch", "diverging", "long", "stopped_midway"]
-    return two_workers.on_two_workers(tiny_job, folder, "cpu", [*pieces, "untaught_at_the_end"])
+    return two_workers.on_two_workers(tiny_job, folder, "cpu", pieces)
 
 
 def assert_as_alone(found, alone):
@@ -34,11 +34,6 @@ def test_two_workers_take_the_same_steps_and_measure_the_same_as_one(ranks, tiny
     assert (alone["weights"]["model.4.conv.weight"] - alone["start"]["model.4.conv.weight"]).abs().max() > 2e-4
     torch.testing.assert_close(first["scores"], alone["scores"], atol=0, rtol=0.02)
     assert first["accuracy"] == second["accuracy"] == pytest.approx(alone["accuracy"], abs=1e-4)
-
-
-def test_both_workers_go_on_alike_when_the_teacher_leaves(ranks, tiny_job, tmp_path):
-    alone = two_workers.untaught_at_the_end(tiny_job, tmp_path, ALONE)
-    assert_as_alone([found["untaught_at_the_end"] for found in ranks], alone)
 
 
 def test_muon_keeps_the_workers_weights_identical(ranks):

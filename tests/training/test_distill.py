@@ -1,4 +1,4 @@
-"""How long distill trains, how fast, and for how long with its teacher."""
+"""How long distill trains, and at what rate."""
 
 from types import SimpleNamespace as Bag
 
@@ -24,20 +24,9 @@ def schedule(kept, **settings):
     )
 
 
-@pytest.mark.parametrize(
-    ("kept", "settings", "epochs", "taught"),
-    [
-        (0.7, {}, 10, 10),
-        (0.247, {}, 20, 20),
-        (0.12, {"epochs": 30}, 30, 15),
-        (0.01, {"epochs": 2}, 2, 1),
-        (0.5, {"teacher_epochs": 3}, 10, 3),
-        (0.1, {"epochs": 5, "teacher_epochs": 50}, 5, 5),
-    ],
-)
-def test_a_deep_cut_trains_longer_and_its_teacher_leaves_early(kept, settings, epochs, taught):
-    found = schedule(kept, **settings)
-    assert (found.epochs, found.epochs - found.untaught_epochs) == (epochs, taught)
+@pytest.mark.parametrize(("kept", "epochs"), [(0.7, 10), (0.5, 10), (0.25, 20), (0.1, 33)])
+def test_each_halving_gets_ten_epochs(kept, epochs):
+    assert schedule(kept).epochs == epochs
 
 
 def test_too_few_epochs_raise_the_rate_unless_it_is_given():

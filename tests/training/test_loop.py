@@ -10,7 +10,7 @@ from yoloprune.training.objective import Objective
 
 
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(lesson, store_root):
-    phases = {"mosaic_epochs": 2, "frozen_epochs": 2, "untaught_epochs": 1}
+    phases = {"mosaic_epochs": 2, "frozen_epochs": 2}
     whole = lesson(**phases).run()
     with pytest.raises(KeyboardInterrupt):
         lesson(store_root, **phases).stop_at(3).run()
@@ -50,16 +50,14 @@ def test_the_teacher_never_changes_and_all_three_of_its_losses_count(lesson, tin
     assert all(result.history[-1].losses[f"teacher_{term}"] > 0 for term in ("scores", "boxes", "features"))
 
 
-def test_the_teacher_does_not_run_in_untaught_epochs_or_when_all_its_losses_are_off(lesson, tiny_job):
-    made, steps, seen = lesson(untaught_epochs=2), [], []
-    teacher = made.learner.objective._models[1]
-    teacher.model[0].register_forward_hook(lambda *_: seen.extend(steps[-1:]))
-    history = made.before_steps(steps.append).run().history
-    assert seen == [0, 1]
-    assert ["teacher_boxes" in epoch.losses for epoch in history] == [True, False, False]
-
-    silent = Objective(made.student, made.bench.compute, made.teacher, Distill(scores=0, boxes=0, features=0))
-    assert silent._models == (made.student,)
+def test_a_teacher_whose_losses_are_all_off_does_not_run(lesson):
+    made, runs = lesson(), []
+    bench = made.bench
+    made.teacher.model[0].register_forward_hook(lambda *_: runs.append(1))
+    batch = bench.compute.load(next(bench.calibration(made.student, 8, shared=False, activity="")))
+    for boxes in (0, 1):
+        Objective(made.student, bench.compute, made.teacher, Distill(scores=0, boxes=boxes, features=0))(batch)
+        assert len(runs) == boxes
 
 
 def test_the_feature_loss_reaches_both_branches_of_the_head_but_not_their_last_layers(lesson):

@@ -47,10 +47,6 @@ def with_muon(job, folder, compute):
     return outcome(lesson(job, folder, compute, optimizer="muon"))
 
 
-def untaught_at_the_end(job, folder, compute):
-    return outcome(lesson(job, folder, compute, untaught_epochs=1, frozen_epochs=0))
-
-
 def large_batch(job, folder, compute):
     return plain(job, folder, compute, batch=16)
 

@@ -453,11 +453,6 @@ spec:
                             description: The backbone's weights stay fixed for this many epochs at the start.
                             minimum: 0
                             type: integer
-                          teacher_epochs:
-                            minimum: 1
-                            type: integer
-                            description: 'The teacher takes part in this many epochs at the start. Unset: all, or fewer under
-                              a quarter of the FLOPs.'
                           scores:
                             description: Weight of the loss on the teacher's class scores or logits.
                             minimum: 0

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from yoloprune.results import StageResult, map_of
+from yoloprune.results import map_of
 from yoloprune.stages import fitting
 from yoloprune.stages.context import Context, Product
 from yoloprune.training.objective import Objective
-from yoloprune.training.schedule import Schedule, default_taught_epochs, haste
+from yoloprune.training.schedule import Schedule, haste
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 860  # For each halving of the FLOPs.
 
@@ -25,16 +25,11 @@ def schedule_for(context: Context) -> Schedule:
     schedule = fitting.schedule_for(context, settings, map_of(context.previous), *length)
     if settings.epochs and not settings.lr:
         schedule = replace(schedule, lr=schedule.lr * haste(schedule.steps, LEAST_STEPS))
-    taught = settings.teacher_epochs or default_taught_epochs(schedule.epochs, _flops_kept(context, context.baseline))
-    return replace(schedule, frozen_epochs=settings.freeze_epochs, untaught_epochs=max(0, schedule.epochs - taught))
+    return replace(schedule, frozen_epochs=settings.freeze_epochs)
 
 
 def _halvings(context: Context) -> float:
     """At least one. In a search they count from the round before."""
-    before = [result for result in context.earlier if result.stage in ("prepare", "train", "distill")][-1]
-    return max(1, -math.log2(_flops_kept(context, before)))
-
-
-def _flops_kept(context: Context, before: StageResult) -> float:
-    assert before.cost is not None and context.previous.cost is not None
-    return context.previous.cost.flops / before.cost.flops
+    before = [result for result in context.earlier if result.stage in ("prepare", "train", "distill")][-1].cost
+    assert before is not None and context.previous.cost is not None
+    return max(1, math.log2(before.flops / context.previous.cost.flops))

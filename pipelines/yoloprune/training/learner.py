@@ -57,27 +57,24 @@ class Learner:
         self.scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
         self._averaged, self._followed = _floats(self.ema), _floats(objective.student)
         self._statistics = Statistics(objective.student)
-        self._phase: tuple[bool, bool] | None = None
+        self._backbone_frozen: bool | None = None
         self._forward: nn.Module = objective
 
     def start_epoch(self, epoch: int, parts: int = 1) -> None:
+        self.objective.train().start_epoch(epoch)
         frozen = epoch < self.schedule.frozen_epochs
-        taught = epoch < self.schedule.epochs - self.schedule.untaught_epochs
-        self.objective.train().start_epoch(epoch, taught)
-        before, self._phase = self._phase, (frozen, taught)
-        if before == self._phase:
+        if frozen == self._backbone_frozen:
             return
+        self._backbone_frozen = frozen
         for name, weight in self._weights.items():
             part, _, layer = name.partition(".")
-            if part == "student":
-                weight.requires_grad_(not (frozen and section_of(self.objective.student, layer) == "backbone"))
-            else:
-                weight.requires_grad_(taught)
+            in_backbone = part == "student" and section_of(self.objective.student, layer) == "backbone"
+            weight.requires_grad_(not (frozen and in_backbone))
         if self.compute.world > 1:
             # DDP fixes its set of weights when it is made. The old one must go first, or both would reduce.
             self._forward = self.objective
             self._forward = DistributedDataParallel(self.objective, broadcast_buffers=False)
-        elif before is None and self.compute.on_gpu and parts == 1 and not self.schedule.frozen_epochs:
+        elif self.compute.on_gpu and parts == 1 and not self.schedule.frozen_epochs:
             # A graph fixes the weights that learn, and each replay overwrites the gradients of the last.
             images = blank_images(self.ema, image_size(self.ema, None), self.schedule.batch)
             self.objective.capture(self.compute.pixels(images))
@@ -157,7 +154,7 @@ class Learner:
         self.objective.release()
         self._forget_gradients()
         self.scaler = torch.GradScaler(self.compute.device.type, enabled=self.scaler.is_enabled())
-        self._phase = None
+        self._backbone_frozen = None
 
     @torch.no_grad()
     def sound(self) -> Tensor:

@@ -76,12 +76,8 @@ class Objective(nn.Module):
             self.adapters.extend(Adapter(mine.shape[1], theirs.shape[1]) for mine, theirs, _ in places)
             self.adapters.to(compute.device)
 
-    def start_epoch(self, epoch: int, taught: bool = True) -> None:
-        """Weighs two heads as Ultralytics does in this epoch. Fine-tuning goes on where its training ends.
-
-        In an epoch that is not `taught`, the teacher does not run and the adapters get no gradient.
-        """
-        self._taught = taught
+    def start_epoch(self, epoch: int) -> None:
+        """Weighs two heads as Ultralytics does in this epoch. Fine-tuning goes on where its training ends."""
         last = self._first_epochs - 1
         self._shares = self._label_loss.shares(epoch / max(last, 1) if self._first_epochs else 1.0)
 
@@ -127,7 +123,7 @@ class Objective(nn.Module):
         return _tally(self._terms(batch))
 
     def _terms(self, batch: Batch) -> list[heads.Term]:
-        mine, *taught = (run(batch["img"]) for run in (self._runs if self._taught else self._runs[:1]))
+        mine, *taught = (run(batch["img"]) for run in self._runs)
         terms = self._label_loss.terms(mine, batch)
         for theirs in taught:
             terms += heads.teacher_terms(mine, theirs, self._models[-1], self._weights)

@@ -10,7 +10,6 @@ FINAL_RATE = 0.02
 FULL_RATES: dict[Optimizer, float] = {"muon": 4e-3, "adamw": 4e-3, "sgd": 1e-2}  # For a model that has lost everything.
 LEAST_LOST = 0.01
 MOST_HASTE = 2.0
-ALWAYS_TAUGHT = 0.24  # Of the teacher's FLOPs. A goal of a quarter ends just under a quarter.
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,6 @@ class Schedule:
     seed: int
     frozen_epochs: int = 0
     """The backbone does not learn in this many epochs at the start."""
-    untaught_epochs: int = 0
-    """A teacher is left out of this many epochs at the end."""
     mosaic_epochs: int = 0
     """Mosaic is on in this many epochs at the start."""
 
@@ -47,11 +44,6 @@ def default_rate(optimizer: Optimizer, score: float, baseline: float) -> float:
 def haste(steps: int, enough: int) -> float:
     """What the rate of a run is multiplied by if it has fewer steps than it needs, and so must get further in each."""
     return min(MOST_HASTE, math.sqrt(max(1, enough / steps)))
-
-
-def default_taught_epochs(epochs: int, flops_kept: float) -> int:
-    """The smaller the student, the more of a step is the teacher's, and the less of the teacher it can take in."""
-    return max(1, round(epochs * min(1, flops_kept / ALWAYS_TAUGHT)))
 
 
 def default_epochs(usual: int, least_steps: int, steps_per_epoch: int) -> int:
