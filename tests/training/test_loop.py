@@ -78,7 +78,7 @@ def test_a_student_equal_to_its_teacher_has_nothing_to_learn_from_it(lesson, tin
     objective.fit_adapters(batches)
     losses = objective.eval()(bench.compute.load(batches[0]))
     assert abs(losses["teacher_scores"]) < 1e-4 and abs(losses["teacher_boxes"]) < 1e-4
-    assert losses["teacher_features"] < 0.03
+    assert losses["teacher_features"] < 0.01
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_the_kept_epoch_is_handed_on(lesson, tiny_job):
